@@ -1,0 +1,1 @@
+"""Dtypes, window geometry, targets and array access. Nothing here loads LLVM."""

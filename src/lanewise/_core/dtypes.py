@@ -1,0 +1,67 @@
+"""The element types that kernels read, write and compute in."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+
+class DType(NamedTuple):
+    name: str
+    kind: Literal["float", "int", "uint", "bool"]
+    bits: int
+    mantissa_bits: int = 0
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def itemsize(self) -> int:
+        return self.bits // 8
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_signed(self) -> bool:
+        return self.kind == "int"
+
+    @property
+    def lowest(self) -> float:
+        if self.is_float:
+            return float("-inf")
+        return -(1 << (self.bits - 1)) if self.is_signed else 0
+
+    @property
+    def highest(self) -> float:
+        if self.is_float:
+            return float("inf")
+        return 1 if self.kind == "bool" else (1 << (self.bits - self.is_signed)) - 1
+
+    def to_numpy(self) -> np.dtype[Any]:
+        if self == BF16:
+            import ml_dtypes  # Slower to import than NumPy itself, so only on demand.
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self.name)
+
+
+BOOL = DType("bool", "bool", 8)
+F16 = DType("float16", "float", 16, 10)
+BF16 = DType("bfloat16", "float", 16, 7)
+F32 = DType("float32", "float", 32, 23)
+F64 = DType("float64", "float", 64, 52)
+
+
+def integer(bits: int, *, signed: bool) -> DType:
+    kind: Literal["int", "uint"] = "int" if signed else "uint"
+    return DType(f"{kind}{bits}", kind, bits)
+
+
+I8, I16, I32, I64 = (integer(bits, signed=True) for bits in (8, 16, 32, 64))
+U8, U16, U32, U64 = (integer(bits, signed=False) for bits in (8, 16, 32, 64))
+
+NUMBERS = (F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64)
+BY_NAME = {dtype.name: dtype for dtype in (*NUMBERS, BOOL)}

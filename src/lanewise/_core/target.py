@@ -1,0 +1,34 @@
+"""The instruction sets that kernels are compiled for."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+
+class Target(NamedTuple):
+    name: str
+    arch: Literal["x86_64", "aarch64"]
+    cpu: str  # LLVM's name for the feature level.
+    required: tuple[str, ...]  # What a CPU must report to run the code.
+    vector_bits: int
+    has_half_conversion: bool = True
+    has_int64_conversion: bool = False
+    has_masks: bool = False
+
+    def lanes(self, bits: int) -> int:
+        return self.vector_bits // bits
+
+
+_V2 = ("sse4.2", "ssse3", "popcnt", "cx16")
+_V3 = (*_V2, "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
+_V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+AVX512 = Target(
+    "avx512", "x86_64", "x86-64-v4", _V4, 512, has_int64_conversion=True, has_masks=True
+)
+AVX2 = Target("avx2", "x86_64", "x86-64-v3", _V3, 256)
+BASELINE = Target("baseline", "x86_64", "x86-64-v2", _V2, 128, has_half_conversion=False)
+NEON = Target("neon", "aarch64", "generic", (), 128, has_int64_conversion=True)
+
+# Best first: a CPU gets the first one that it can run.
+TARGETS = {target.name: target for target in (AVX512, AVX2, BASELINE, NEON)}

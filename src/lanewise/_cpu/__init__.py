@@ -1,0 +1,1 @@
+"""CPU kernels: how each is chosen and tiled, and a generator per strategy."""

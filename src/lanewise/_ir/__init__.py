@@ -1,0 +1,44 @@
+"""The vector builder: typed values, control flow, and every instruction-set difference."""
+
+from lanewise._ir.arithmetic import (
+    copysign,
+    floor,
+    maximum,
+    minimum,
+    rint,
+    select,
+    sqrt,
+    trunc,
+    unordered,
+)
+from lanewise._ir.builder import Builder, Variable
+from lanewise._ir.convert import convert, saturate, small_float_to_int, small_int_to_float
+from lanewise._ir.memory import Pointer
+from lanewise._ir.shuffle import join, pick, reduce_each, transpose_blocks
+from lanewise._ir.values import MASK, Operand, Value
+
+__all__ = [
+    "MASK",
+    "Builder",
+    "Operand",
+    "Pointer",
+    "Value",
+    "Variable",
+    "convert",
+    "copysign",
+    "floor",
+    "join",
+    "maximum",
+    "minimum",
+    "pick",
+    "reduce_each",
+    "rint",
+    "saturate",
+    "select",
+    "small_float_to_int",
+    "small_int_to_float",
+    "sqrt",
+    "transpose_blocks",
+    "trunc",
+    "unordered",
+]

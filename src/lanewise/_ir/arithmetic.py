@@ -1,0 +1,55 @@
+"""Lane-wise operations that Python has no operator for."""
+
+from __future__ import annotations
+
+from lanewise._ir.values import MASK, Operand, Value, matched
+
+
+def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
+    chosen, other = matched(if_true, if_false)
+    lanes = max(condition.lanes, chosen.lanes)
+    chosen, other = chosen.splat(lanes), other.splat(lanes)
+    return chosen.like(chosen.builder.emit.select(condition.handle, chosen.handle, other.handle))
+
+
+def maximum(first: Operand, second: Operand) -> Value:
+    """One instruction on every target, so what it makes of a NaN is unspecified."""
+    return _extremum("max", *matched(first, second))
+
+
+def minimum(first: Operand, second: Operand) -> Value:
+    return _extremum("min", *matched(first, second))
+
+
+def _extremum(which: str, first: Value, second: Value) -> Value:
+    if not first.dtype.is_float:
+        return first.intrinsic(f"llvm.{'s' if first.dtype.is_signed else 'u'}{which}", second)
+    if first.builder.target.arch == "aarch64":
+        return first.intrinsic(f"llvm.{which}imum", second)
+    return select(first > second if which == "max" else first < second, first, second)
+
+
+def unordered(first: Value, second: Value) -> Value:
+    """The lanes in which either operand is NaN."""
+    return first.like(first.builder.emit.fcmp_unordered("uno", first.handle, second.handle), MASK)
+
+
+def sqrt(value: Value) -> Value:
+    return value.intrinsic("llvm.sqrt")
+
+
+def rint(value: Value) -> Value:
+    return value.intrinsic("llvm.rint")
+
+
+def floor(value: Value) -> Value:
+    return value.intrinsic("llvm.floor")
+
+
+def trunc(value: Value) -> Value:
+    return value.intrinsic("llvm.trunc")
+
+
+def copysign(magnitude: Operand, sign: Value) -> Value:
+    magnitude, sign = matched(magnitude, sign)
+    return magnitude.intrinsic("llvm.copysign", sign)

@@ -1,0 +1,117 @@
+"""Conversions between element types that stay in vector registers on every target."""
+
+from __future__ import annotations
+
+from llvmlite import ir
+
+from lanewise._core.dtypes import BF16, F16, F32, F64, I32, I64, U16, U32, DType
+from lanewise._ir.arithmetic import maximum, minimum, select, unordered
+from lanewise._ir.values import Value, llvm_type
+
+# Adding this to a float64 below 2^51 leaves that number in the low bits of the sum.
+_INTEGER_SHIFTER = 1.5 * 2.0**52
+
+
+def convert(value: Value, dtype: DType) -> Value:
+    """C's conversion: integers wrap, floats round to nearest, float to integer truncates."""
+    source = value.dtype
+    if source == dtype:
+        return value
+    if source in (F16, BF16):
+        return convert(_widen_half(value), dtype)
+    if dtype in (F16, BF16):
+        return _narrow_to_half(convert(value, F32), dtype)
+    if source.is_float and dtype.is_float:
+        return _cast(value, "fpext" if dtype.bits > source.bits else "fptrunc", dtype)
+    if source.is_float:
+        if dtype.bits < 32:
+            return convert(convert(value, I32), dtype)
+        return _cast(value, "fptosi" if dtype.is_signed else "fptoui", dtype)
+    if dtype.is_float:
+        return _int_to_float(value, dtype)
+    if dtype.bits > source.bits:
+        return _cast(value, "sext" if source.is_signed else "zext", dtype)
+    return _cast(value, "trunc", dtype)
+
+
+def saturate(value: Value, dtype: DType) -> Value:
+    """Converts whole numbers, held in any type, to the nearest value of an integer type."""
+    source = value.dtype
+    if source.is_float and dtype.bits > source.mantissa_bits:
+        if source == F32:
+            return saturate(convert(value, F64), dtype)
+        result = value.builder.constant(0, dtype, value.lanes)
+        name = f"llvm.fpto{'s' if dtype.is_signed else 'u'}i.sat.{result.suffix}.{value.suffix}"
+        return result.like(value.builder.intrinsic(name, result.type, [value.handle]))
+    if dtype.lowest > source.lowest:
+        value = maximum(value, dtype.lowest)
+    if dtype.highest < source.highest:
+        value = minimum(value, dtype.highest)
+    return convert(small_float_to_int(value) if source == F64 and dtype == U32 else value, dtype)
+
+
+def small_int_to_float(value: Value) -> Value:
+    """int64 to float64 in two instructions, for magnitudes below 2^51."""
+    shifter = value.builder.constant(_INTEGER_SHIFTER, F64, value.lanes)
+    return (value.view(I64) + shifter.view(I64)).view(F64) - shifter
+
+
+def small_float_to_int(value: Value) -> Value:
+    """float64 to the nearest int64 in two instructions, for magnitudes below 2^51."""
+    shifter = value.constant(_INTEGER_SHIFTER)
+    return (value + shifter).view(I64) - shifter.view(I64)
+
+
+def _cast(value: Value, instruction: str, dtype: DType) -> Value:
+    cast = getattr(value.builder.emit, instruction)
+    return value.like(cast(value.handle, llvm_type(dtype, value.lanes)), dtype)
+
+
+def _int_to_float(value: Value, dtype: DType) -> Value:
+    if value.dtype.bits < 32:
+        value = convert(value, I32)
+    native = value.lanes == 1 or value.builder.target.has_int64_conversion
+    if value.dtype.bits == 64 and not native:
+        high, low = small_int_to_float(value >> 32), small_int_to_float(value & 0xFFFFFFFF)
+        return convert(high * 2.0**32 + low, dtype)
+    return _cast(value, "sitofp" if value.dtype.is_signed else "uitofp", dtype)
+
+
+def _half_type(lanes: int) -> ir.Type:
+    return ir.HalfType() if lanes == 1 else ir.VectorType(ir.HalfType(), lanes)
+
+
+def _widen_half(value: Value) -> Value:
+    emit = value.builder.emit
+    if value.dtype == F16 and value.builder.target.has_half_conversion:
+        half = emit.bitcast(value.handle, _half_type(value.lanes))
+        return value.like(emit.fpext(half, llvm_type(F32, value.lanes)), F32)
+    bits = convert(value.view(U16), U32)
+    if value.dtype == BF16:
+        return (bits << 16).view(F32)
+    # Multiplying moves the exponent to float32's bias and normalises subnormals in one step.
+    shifted = (bits & 0x7FFF) << 13
+    finite = (shifted.view(F32) * 2.0**112).view(U32)
+    magnitude = select(shifted >= 0x7C00 << 13, shifted | 0x7F800000, finite)
+    return (magnitude | (bits & 0x8000) << 16).view(F32)
+
+
+def _narrow_to_half(value: Value, dtype: DType) -> Value:
+    emit = value.builder.emit
+    if dtype == F16 and value.builder.target.has_half_conversion:
+        half = emit.fptrunc(value.handle, _half_type(value.lanes))
+        return value.like(emit.bitcast(half, llvm_type(F16, value.lanes)), F16)
+    is_nan = unordered(value, value)
+    if dtype == BF16:
+        narrow = select(is_nan, 0x7FC0, _shift_to_nearest_even(value.view(U32), 16))
+        return convert(narrow, U16).view(BF16)
+    magnitude = minimum(abs(value), 65536.0)  # Which becomes the bits of infinity.
+    normal = _shift_to_nearest_even(magnitude.view(U32) - (112 << 23), 13)
+    # A float32 near 0.5 has float16's subnormal spacing, so the adder does the rounding.
+    subnormal = (magnitude + 0.5).view(U32) - 0x3F000000
+    narrow = select(is_nan, 0x7E00, select(magnitude < 2.0**-14, subnormal, normal))
+    return convert(narrow | (value.view(U32) >> 16) & 0x8000, U16).view(F16)
+
+
+def _shift_to_nearest_even(bits: Value, shift: int) -> Value:
+    return (bits + ((1 << shift - 1) - 1) + ((bits >> shift) & 1)) >> shift

@@ -1,0 +1,113 @@
+"""Byte-addressed pointers. No access assumes any alignment, except the atomic ones."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from llvmlite import ir
+
+from lanewise._core.dtypes import I32, I64, U8, DType
+from lanewise._ir.convert import convert
+from lanewise._ir.values import MASK, Operand, Value, llvm_type
+
+if TYPE_CHECKING:
+    from lanewise._ir.builder import Builder
+
+POINTER = ir.PointerType()
+
+
+class Pointer:
+    def __init__(self, builder: Builder, handle: Any) -> None:
+        self.builder = builder
+        self.handle = handle
+
+    def like(self, handle: Any) -> Pointer:
+        return Pointer(self.builder, handle)
+
+    def __add__(self, offset: Operand) -> Pointer:
+        index = self.builder.index(offset).handle
+        return self.like(self.builder.emit.gep(self.handle, [index], source_etype=ir.IntType(8)))
+
+    def __sub__(self, other: Pointer) -> Value:
+        return self.address - other.address
+
+    @property
+    def address(self) -> Value:
+        """For comparisons only: LLVM may assume that an integer does not reach memory."""
+        return Value(self.builder, self.builder.emit.ptrtoint(self.handle, llvm_type(I64)), I64)
+
+    def opaque(self) -> Pointer:
+        """The same pointer, hidden from the optimiser.
+
+        LLVM otherwise computes every address derived from it ahead of the loop and spills them.
+        """
+        signature = ir.FunctionType(POINTER, [POINTER])
+        copy = ir.InlineAsm(signature, "", "=r,0")
+        return self.like(self.builder.emit.call(copy, [self.handle], attrs=("readnone",)))
+
+    def load(self, dtype: DType, lanes: int = 1) -> Value:
+        handle = self.builder.emit.load(self.handle, align=1, typ=llvm_type(dtype, lanes))
+        return Value(self.builder, handle, dtype, lanes)
+
+    def load_pointer(self) -> Pointer:
+        return self.like(self.builder.emit.load(self.handle, align=1, typ=POINTER))
+
+    def store(self, value: Value | Pointer) -> None:
+        self.builder.emit.store(value.handle, self.handle, align=1)
+
+    def store_first(self, value: Value, count: Value) -> None:
+        """Stores the first `count` lanes, or all if there are fewer. `count` is at least 1."""
+        builder, size = self.builder, value.dtype.itemsize
+        whole, partial = builder.branch(count >= value.lanes)
+        with whole:
+            self.store(value)
+        with partial:
+            if builder.target.has_masks:
+                self._store_masked(value, builder.iota(I32, value.lanes) < convert(count, I32))
+            else:
+                # AVX2's masked store is microcoded on AMD, and has no 8- or 16-bit form.
+                spill = builder.stack(value.lanes * size)
+                spill.store(value)
+                self.copy_short(spill, count * size, value.lanes * size // 2, size)
+
+    def copy_short(self, source: Pointer, size: Value, widest: int, narrowest: int) -> None:
+        """Copies `narrowest` to 2 * `widest` bytes as two moves, which may overlap."""
+
+        def two_moves() -> None:
+            for offset in (self.builder.index(0), size - widest):
+                (self + offset).store((source + offset).load(U8, widest))
+
+        if widest <= narrowest:
+            two_moves()
+            return
+        long_enough, shorter = self.builder.branch(size >= widest)
+        with long_enough:
+            two_moves()
+        with shorter:
+            self.copy_short(source, size, widest // 2, narrowest)
+
+    def _store_masked(self, value: Value, mask: Value) -> None:
+        operands = [value.handle, self.handle, ir.IntType(32)(1), mask.handle]
+        self.builder.intrinsic(f"llvm.masked.store.{value.suffix}.p0", ir.VoidType(), operands)
+
+    def prefetch(self) -> None:
+        """Starts reading this cache line. It cannot fault, wherever it points."""
+        read, every_level, data = (ir.IntType(32)(flag) for flag in (0, 3, 1))
+        operands = [self.handle, read, every_level, data]
+        self.builder.intrinsic("llvm.prefetch.p0", ir.VoidType(), operands)
+
+    def atomic_load(self) -> Value:
+        handle = self.builder.emit.load_atomic(self.handle, "seq_cst", 8, typ=llvm_type(I64))
+        return Value(self.builder, handle, I64)
+
+    def atomic(self, operation: str, operand: Operand) -> Value:
+        """Applies "add", "or" or "xchg" to a 64-bit word, and returns what it held."""
+        value = self.builder.index(operand)
+        return value.like(self.builder.emit.atomic_rmw(operation, self.handle, value.handle, "seq_cst"))
+
+    def compare_and_swap(self, expected: Operand, desired: Operand) -> Value:
+        """Whether the 64-bit word held `expected`, in which case it now holds `desired`."""
+        builder = self.builder
+        old, new = builder.index(expected).handle, builder.index(desired).handle
+        outcome = builder.emit.cmpxchg(self.handle, old, new, "seq_cst", "seq_cst")
+        return Value(builder, builder.emit.extract_value(outcome, 1), MASK)

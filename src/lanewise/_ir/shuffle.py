@@ -1,0 +1,93 @@
+"""Moves between lanes, by patterns that are known when the kernel is generated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from llvmlite import ir
+
+from lanewise._ir.values import Value
+
+Bundle = tuple[Value, ...]
+
+
+def _shuffle(first: Value, second: Value, indices: Sequence[int | None]) -> Value:
+    index = ir.IntType(32)
+    lanes = [index(ir.Undefined if lane is None else lane) for lane in indices]
+    pattern = ir.Constant(ir.VectorType(index, len(lanes)), lanes)
+    handle = first.builder.emit.shuffle_vector(first.handle, second.handle, pattern)
+    return Value(first.builder, handle, first.dtype, len(lanes))
+
+
+def join(vectors: Sequence[Value]) -> Value:
+    """Lays a power of two of vectors end to end."""
+    if len(vectors) == 1:
+        return vectors[0]
+    half = len(vectors) // 2
+    low, high = join(vectors[:half]), join(vectors[half:])
+    return _shuffle(low, high, range(2 * low.lanes))
+
+
+def pick(vectors: Sequence[Value], indices: Sequence[int | None]) -> Value:
+    """The given lanes of `vectors` laid end to end. None asks for any value."""
+    width = vectors[0].lanes
+    used = sorted({index // width for index in indices if index is not None}) or [0]
+    if len(used) <= 2:
+        within = [None if i is None else i % width + width * (i // width > used[0]) for i in indices]
+        return _shuffle(vectors[used[0]], vectors[used[-1]], within)
+    split = used[(len(used) + 1) // 2] * width
+    low = pick(vectors, [i if i is not None and i < split else None for i in indices])
+    high = pick(vectors, [i if i is not None and i >= split else None for i in indices])
+    blend = [
+        None if i is None else lane + len(indices) * (i >= split) for lane, i in enumerate(indices)
+    ]
+    return _shuffle(low, high, blend)
+
+
+def transpose_blocks(vectors: Sequence[Value]) -> list[Value]:
+    """Transposes each n x n block of n vectors. It is cheapest when a block is 128 bits wide."""
+    size, width = len(vectors), vectors[0].lanes
+
+    def interleave(first: Value, second: Value, start: int) -> Value:
+        lanes = [
+            block + start + lane // 2 + width * (lane % 2)
+            for block in range(0, width, size)
+            for lane in range(size)
+        ]
+        return _shuffle(first, second, lanes)
+
+    rows, half = list(vectors), size // 2
+    for _ in range(size.bit_length() - 1):
+        rows = [interleave(rows[i], rows[i + half], at) for i in range(half) for at in (0, half)]
+    return rows
+
+
+def reduce_each(bundles: Sequence[Bundle], combine: Callable[[Bundle, Bundle], Bundle]) -> Bundle:
+    """Reduces each of n bundles of n lanes to one lane of the result, all by the same tree."""
+    width = bundles[0][0].lanes
+    block = min(width, 128 // bundles[0][0].dtype.bits)
+
+    def halves(parity: int, inside_blocks: bool) -> list[int]:
+        # Shuffles inside 128-bit blocks are the cheap ones, so they take the wide levels.
+        if inside_blocks:
+            return [
+                start + side + lane
+                for start in range(0, width, block)
+                for side in (0, width)
+                for lane in range(parity, block, 2)
+            ]
+        starts = range(parity * block, 2 * width, 2 * block)
+        return [start + lane for start in starts for lane in range(block)]
+
+    def merge(first: Bundle, second: Bundle, inside_blocks: bool) -> Bundle:
+        even, odd = (
+            tuple(_shuffle(a, b, halves(parity, inside_blocks)) for a, b in zip(first, second, strict=True))
+            for parity in (0, 1)
+        )
+        return combine(even, odd)
+
+    level = list(bundles)
+    while len(level) > 1:
+        inside_blocks = len(level) > width // block
+        level = [merge(level[i], level[i + 1], inside_blocks) for i in range(0, len(level), 2)]
+    return level[0]

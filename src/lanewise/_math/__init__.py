@@ -1,0 +1,1 @@
+"""Value in, value out, for any lane count: reducers and the maths they need."""

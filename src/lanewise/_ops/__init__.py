@@ -1,0 +1,1 @@
+"""The public functions, with their argument checks and shape inference."""

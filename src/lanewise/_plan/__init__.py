@@ -1,0 +1,1 @@
+"""The kernel registry, and plans: calls worked out once and run many times."""

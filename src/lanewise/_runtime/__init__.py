@@ -1,0 +1,1 @@
+"""Compiles, caches, loads and launches native code. It knows no operator."""

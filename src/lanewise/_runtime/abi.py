@@ -1,0 +1,69 @@
+"""The memory layouts that Python and the native runtime share."""
+
+from __future__ import annotations
+
+import ctypes
+from enum import IntEnum
+
+MAX_THREADS = 256
+MAX_ARRAYS = 4
+CACHE_LINE = 64
+
+# The C functions that the runtime calls. It finds them in `Shared.imports`, so that no object
+# file has a symbol for the loader to resolve.
+IMPORTS = (
+    "PyBuffer_Release",
+    "PyErr_CheckSignals",
+    "PyErr_NoMemory",
+    "PyEval_RestoreThread",
+    "PyEval_SaveThread",
+    "PyLong_FromLongLong",
+    "PyMem_RawFree",
+    "PyMem_RawMalloc",
+    "PyObject_GetBuffer",
+    "PyThread_acquire_lock",
+    "PyThread_release_lock",
+    "timespec_get",
+)
+
+
+class JobField(IntEnum):
+    """The words at the head of a job. The kernel's parameters follow them."""
+
+    KERNEL = 0
+    TASKS = 1
+    TASKS_PER_ROUND = 2  # Signals are checked between rounds.
+    SCRATCH_BYTES = 3
+    THREADS = 4  # The most that can help; 0 is a job too short to release the GIL for.
+
+
+class Worker(ctypes.Structure):
+    _fields_ = (
+        ("shared", ctypes.c_void_p),
+        ("lock", ctypes.c_void_p),  # Always held, except to wake the worker.
+        ("number", ctypes.c_int64),  # The caller is thread 0.
+        ("parked", ctypes.c_int64),
+        ("_padding", ctypes.c_int64 * 4),
+    )
+
+
+class Shared(ctypes.Structure):
+    """The thread pool. The words that threads fight over each have a cache line."""
+
+    _fields_ = (
+        ("unclaimed", ctypes.c_int64),  # The thread count, and a range of chunks.
+        ("_padding_1", ctypes.c_int64 * 7),
+        ("finished", ctypes.c_int64),
+        ("status", ctypes.c_int64),
+        ("_padding_2", ctypes.c_int64 * 6),
+        ("busy", ctypes.c_int64),
+        ("job", ctypes.c_void_p),
+        ("arrays", ctypes.c_void_p),
+        ("scratch", ctypes.c_void_p),
+        ("first_task", ctypes.c_int64),
+        ("task_count", ctypes.c_int64),
+        ("chunk_count", ctypes.c_int64),
+        ("threads", ctypes.c_int64),  # The limit, and never more than are running.
+        ("workers", Worker * MAX_THREADS),
+        ("imports", ctypes.c_void_p * len(IMPORTS)),
+    )

@@ -1,0 +1,96 @@
+"""The disk cache of compiled objects. Any failure is a miss."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import stat
+from pathlib import Path
+
+SIZE_LIMIT = 64 << 20
+_SUFFIX = ".kernel"
+_PACKAGE = Path(__file__).parent.parent
+_GENERATING_LAYERS = ("_core", "_ir", "_runtime", "_math", "_cpu")
+
+
+def folder() -> Path:
+    if chosen := os.environ.get("LANEWISE_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    import platformdirs
+
+    return platformdirs.user_cache_path("lanewise", appauthor=False)
+
+
+def read(description: str) -> bytes | None:
+    try:
+        path = _entry(description)
+        with path.open("rb") as file:
+            if not (_is_private(path.parent.stat()) and _is_private(os.fstat(file.fileno()))):
+                return None
+            content = file.read()
+    except OSError:
+        return None
+    checksum, code = content[:32], content[32:]
+    return code if checksum == _checksum(path, code) else None
+
+
+def write(description: str, code: bytes) -> None:
+    with contextlib.suppress(OSError):
+        path = _entry(description)
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if _is_private(path.parent.stat()):
+            _publish(path, _checksum(path, code) + code)
+            _evict_oldest(path.parent)
+
+
+def _entry(description: str) -> Path:
+    key = hashlib.sha256(_sources_digest() + description.encode()).hexdigest()[:32]
+    return folder() / (key + _SUFFIX)
+
+
+@functools.cache
+def _sources_digest() -> bytes:
+    digest = hashlib.sha256()
+    for layer in _GENERATING_LAYERS:
+        sources = sorted((_PACKAGE / layer).rglob("*.py"))
+        if not sources:
+            raise FileNotFoundError("without the sources, a stale entry could not be told apart")
+        for source in sources:
+            digest.update(source.read_bytes())
+    return digest.digest()
+
+
+def _checksum(path: Path, code: bytes) -> bytes:
+    """Covers the name too, so that a sound file under another kernel's name is refused."""
+    return hashlib.sha256(path.name.encode() + code).digest()
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Entries are run as code, so nobody else may be able to write them."""
+    if not hasattr(os, "geteuid"):
+        return True
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _publish(path: Path, content: bytes) -> None:
+    # The draft has the suffix too, so one left by a killed process is evicted in time.
+    draft = path.with_name(f"draft-{os.urandom(8).hex()}{_SUFFIX}")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _evict_oldest(directory: Path) -> None:
+    with os.scandir(directory) as listing:
+        entries = [(entry.stat(), entry.path) for entry in listing if entry.name.endswith(_SUFFIX)]
+    excess = sum(status.st_size for status, _ in entries) - SIZE_LIMIT
+    for status, path in sorted(entries, key=lambda entry: entry[0].st_mtime):
+        if excess <= 0:
+            break
+        os.unlink(path)
+        excess -= status.st_size

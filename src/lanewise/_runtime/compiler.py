@@ -1,0 +1,68 @@
+"""Turns a generator's module into object code or assembly, for any target."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from lanewise._core.target import Target
+from lanewise._runtime.recipe import Recipe
+from lanewise._runtime.symbols import undefined_symbols
+
+_FOREIGN_TRIPLES = {"x86_64": "x86_64-unknown-linux-gnu", "aarch64": "aarch64-unknown-linux-gnu"}
+
+
+@functools.cache
+def initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+
+
+def triple_for(target: Target) -> str:
+    own: str = llvm.get_process_triple()
+    if not own.replace("arm64", "aarch64").startswith(target.arch):
+        return _FOREIGN_TRIPLES[target.arch]
+    # MCJIT loads ELF more reliably than COFF; the calling convention stays Windows'.
+    return f"{own}-elf" if "windows" in own else own
+
+
+def target_machine(target: Target, triple: str | None = None) -> Any:
+    initialize()
+    # The small code model reaches constants in one instruction; the loader keeps them near.
+    return llvm.Target.from_triple(triple or triple_for(target)).create_target_machine(
+        cpu=target.cpu, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def object_code(recipe: Recipe, triple: str | None = None) -> bytes:
+    machine = target_machine(recipe.target, triple)
+    code: bytes = machine.emit_object(_optimised(recipe, machine))
+    if missing := undefined_symbols(code):
+        # The loader would leave a null address there, and the first call would crash.
+        raise RuntimeError(f"lanewise bug: {recipe} calls outside itself: {missing}")
+    return code
+
+
+def assembly(recipe: Recipe) -> str:
+    machine = target_machine(recipe.target)
+    text: str = machine.emit_assembly(_optimised(recipe, machine))
+    return text
+
+
+def _optimised(recipe: Recipe, machine: Any) -> Any:
+    source = importlib.import_module(recipe.generator).generate(recipe.spec, recipe.target)
+    source.triple, source.data_layout = machine.triple, str(machine.target_data)
+    # A context of our own, since Numba may be using LLVM's global one.
+    module = llvm.parse_assembly(str(source), llvm.create_context())
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    # Generators choose their own lanes and unrolling.
+    options.loop_unrolling = options.loop_interleaving = False
+    options.loop_vectorization = options.slp_vectorization = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return module

@@ -1,0 +1,36 @@
+"""Which target this process runs its kernels on."""
+
+from __future__ import annotations
+
+import functools
+import os
+
+from lanewise._core.target import TARGETS, Target
+
+
+@functools.cache
+def runnable_targets() -> tuple[Target, ...]:
+    """The targets that this CPU can run, best first."""
+    import llvmlite.binding as llvm
+
+    arch = llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64")
+    features = llvm.get_host_cpu_features() if arch == "x86_64" else {}
+    return tuple(
+        target
+        for target in TARGETS.values()
+        if target.arch == arch and all(features.get(name) for name in target.required)
+    )
+
+
+@functools.cache
+def current_target() -> Target:
+    runnable = {target.name: target for target in runnable_targets()}
+    if not runnable:
+        raise RuntimeError("lanewise needs a 64-bit Arm CPU, or an x86-64 one with SSE4.2")
+    wanted = os.environ.get("LANEWISE_TARGET", "").strip().lower() or next(iter(runnable))
+    if wanted not in runnable:
+        raise ValueError(
+            f"LANEWISE_TARGET={wanted!r} is not a target that this CPU can run; "
+            f"unset it or use one of: {', '.join(runnable)}"
+        )
+    return runnable[wanted]

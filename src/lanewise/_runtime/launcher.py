@@ -1,0 +1,74 @@
+"""Runs a launch: packs it once as a job, and hands it to the native entry point."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import struct
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from lanewise._runtime.abi import CACHE_LINE, IMPORTS, MAX_THREADS
+from lanewise._runtime.host import current_target
+from lanewise._runtime.loader import address_of, keep_forever
+from lanewise._runtime.recipe import KERNEL_SYMBOL, Launch, Recipe
+from lanewise._runtime.threads import pool
+
+_WORK_TO_RELEASE_GIL = 32 << 10
+_WORK_PER_THREAD = 192 << 10  # With less, waking a thread costs more than it saves.
+_WORK_PER_ROUND = 256 << 20  # Some tens of milliseconds.
+_METH_FASTCALL = 0x80
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def runtime_recipe() -> Recipe:
+    # The builtin's `self` is a bytes object, whose content follows its header.
+    return Recipe("lanewise._runtime.native_entry", bytes.__basicsize__ - 1, current_target())
+
+
+@functools.cache
+def _native_launch() -> Callable[..., int]:
+    libc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+    for index, name in enumerate(IMPORTS):
+        function = getattr(ctypes.pythonapi if name.startswith("Py") else libc, name)
+        pool.shared.imports[index] = ctypes.cast(function, ctypes.c_void_p).value
+    definition = _MethodDef(b"launch", address_of(runtime_recipe(), "launch"), _METH_FASTCALL)
+    keep_forever(definition)
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    make_builtin = signature(("PyCFunction_NewEx", ctypes.pythonapi))
+    owner = struct.pack("P", ctypes.addressof(pool.shared))
+    builtin: Callable[..., int] = make_builtin(ctypes.addressof(definition), owner, None)
+    return builtin
+
+
+def prepare(launch: Launch) -> Callable[..., int]:
+    """Loads the kernel, and returns a function from its arrays to its status."""
+    work = max(launch.work, 1)
+    threads = max(1, min(work // _WORK_PER_THREAD, launch.tasks, MAX_THREADS))
+    header = (
+        address_of(launch.recipe, KERNEL_SYMBOL),
+        launch.tasks,
+        max(1, min(launch.tasks * _WORK_PER_ROUND // work, launch.tasks)),
+        -(-launch.scratch_bytes // CACHE_LINE) * CACHE_LINE,
+        threads if work >= _WORK_TO_RELEASE_GIL else 0,
+    )
+    words = (*header, *launch.parameters)
+    run = functools.partial(_native_launch(), struct.pack(f"{len(words)}q", *words))
+    if threads == 1:
+        return run
+
+    def run_with_workers(*arrays: Any) -> int:
+        if not pool.is_staffed:
+            pool.staff(address_of(runtime_recipe(), "work"))
+        return run(*arrays)
+
+    return run_with_workers

@@ -1,0 +1,153 @@
+"""Generates the thread pool: the workers' loop, and the caller's side of a job.
+
+A job is cut into chunks, which threads claim from one atomic word. The caller claims too, and
+waits only for chunks that were claimed, so a job ends even if no worker ever turns up.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+from lanewise._core.dtypes import I32, I64, U64
+from lanewise._core.target import Target
+from lanewise._ir import Builder, Operand, Pointer, Value, Variable, convert, minimum, select
+from lanewise._runtime.abi import IMPORTS, JobField, Shared, Worker
+
+_CHUNKS_PER_THREAD = 8
+_SPIN_NANOSECONDS = 100_000  # A few times the cost of parking and waking.
+_FIELD_BITS = 16  # `unclaimed` is threads << 32 | front << 16 | back.
+_FIELD = (1 << _FIELD_BITS) - 1
+
+
+def imported(shared: Pointer, name: str) -> Pointer:
+    return (shared + (Shared.imports.offset + 8 * IMPORTS.index(name))).load_pointer()
+
+
+def job_field(job: Pointer, field: JobField) -> Value:
+    return (job + 8 * field).load(I64)
+
+
+def call_kernel(job: Pointer, arrays: Pointer, scratch: Pointer, first: Value, last: Value) -> Value:
+    b = job.builder
+    kernel, parameters = (job + 8 * JobField.KERNEL).load_pointer(), job + 8 * len(JobField)
+    with b.default_float_mode():
+        return_value = b.call(kernel, parameters, arrays, scratch, first, last)
+    return return_value
+
+
+def _has_work(unclaimed: Value, thread: Operand) -> Value:
+    front, back = (unclaimed >> _FIELD_BITS) & _FIELD, unclaimed & _FIELD
+    return (front < back) & (unclaimed >> 2 * _FIELD_BITS > thread)
+
+
+def emit_drain(target: Target) -> Builder:
+    """`drain(shared, thread)` runs chunks until none is left to claim."""
+    b = Builder(target, "drain", pointers=1, integers=1)
+    (shared,), (thread,) = b.pointers, b.integers
+    word = shared + Shared.unclaimed.offset
+    seen = Variable(word.atomic_load())
+    with b.repeat_while(lambda: _has_work(seen.value, thread)):
+        # Working from both ends keeps a thread on the same memory from one call to the next.
+        from_front = (thread & 1).equals(0)
+        chunk = select(from_front, seen.value >> _FIELD_BITS, seen.value - 1) & _FIELD
+        rest = select(from_front, seen.value + (1 << _FIELD_BITS), seen.value - 1)
+        with b.when(word.compare_and_swap(seen.value, rest)):
+            # The job cannot end before this chunk does, so only now are its fields safe to read.
+            with b.when((shared + Shared.status.offset).atomic_load().equals(0)):
+                _run_chunk(shared, thread, chunk)
+            (shared + Shared.finished.offset).atomic("add", 1)
+        seen.value = word.atomic_load()
+    b.finish(0)
+    return b
+
+
+def _run_chunk(shared: Pointer, thread: Value, chunk: Value) -> None:
+    job, arrays, scratch = (
+        (shared + field.offset).load_pointer() for field in (Shared.job, Shared.arrays, Shared.scratch)
+    )
+    first, tasks, chunks = (
+        (shared + field.offset).load(I64)
+        for field in (Shared.first_task, Shared.task_count, Shared.chunk_count)
+    )
+    own_scratch = scratch + thread * job_field(job, JobField.SCRATCH_BYTES)
+    start, stop = (first + tasks * edge // chunks for edge in (chunk, chunk + 1))
+    status = call_kernel(job, arrays, own_scratch, start, stop)
+    with shared.builder.when(status.differs(0), rarely=True):
+        (shared + Shared.status.offset).atomic("or", status)
+
+
+def emit_worker(drain: Builder) -> None:
+    """`work(worker)` is the whole life of a worker thread. It never touches the interpreter."""
+    b = Builder(drain.target, "work", pointers=1, module=drain.module)
+    (worker,) = b.pointers
+    shared = (worker + Worker.shared.offset).load_pointer()
+    thread = (worker + Worker.number.offset).load(I64)
+    parked = worker + Worker.parked.offset
+
+    def idle() -> Value:
+        return ~_has_work((shared + Shared.unclaimed.offset).atomic_load(), thread)
+
+    with b.repeat_while(lambda: thread > 0):
+        b.call(drain, shared, thread)
+        since = _nanoseconds(shared)
+        # Unsigned, so that a clock set back ends the spin too.
+        with b.repeat_while(
+            lambda: idle() & ((_nanoseconds(shared) - since).view(U64) < _SPIN_NANOSECONDS)
+        ):
+            b.pause()
+        with b.when(idle()):
+            parked.atomic("xchg", 1)
+            # A job may have come meanwhile. Whoever clears the flag decides: if that was the
+            # caller, it releases the lock, and the release must be consumed.
+            must_wait = Variable(idle())
+            with b.when(~must_wait.value):
+                must_wait.value = parked.atomic("xchg", 0).equals(0)
+            with b.when(must_wait.value):
+                lock = (worker + Worker.lock.offset).load_pointer()
+                b.call(imported(shared, "PyThread_acquire_lock"), lock, b.constant(1, I32))
+    b.finish(0)
+
+
+def _nanoseconds(shared: Pointer) -> Value:
+    b = shared.builder
+    timespec = b.stack(16)
+    b.call(imported(shared, "timespec_get"), timespec, b.constant(1, I32))
+    return timespec.load(I64) * 10**9 + convert((timespec + 8).load(I32), I64)
+
+
+def run_on_pool(
+    drain: Builder,
+    shared: Pointer,
+    threads: Value,
+    job: Pointer,
+    arrays: Pointer,
+    scratch: Pointer,
+    first: Value,
+    last: Value,
+) -> Value:
+    """Runs tasks `first` to `last` on a pool that this thread owns, and returns their status."""
+    b = shared.builder
+    chunks = minimum(last - first, threads * _CHUNKS_PER_THREAD)
+    published: list[tuple[Any, Value | Pointer]] = [
+        (Shared.job, job),
+        (Shared.arrays, arrays),
+        (Shared.scratch, scratch),
+        (Shared.first_task, first),
+        (Shared.task_count, last - first),
+        (Shared.chunk_count, chunks),
+        (Shared.finished, b.constant(0)),
+        (Shared.status, b.constant(0)),
+    ]
+    for field, value in published:
+        (shared + field.offset).store(value)
+    (shared + Shared.unclaimed.offset).atomic("xchg", threads << 2 * _FIELD_BITS | chunks)
+    with b.loop(1, threads) as thread:
+        worker = shared + Shared.workers.offset + thread * ctypes.sizeof(Worker)
+        with b.when((worker + Worker.parked.offset).compare_and_swap(1, 0)):
+            lock = (worker + Worker.lock.offset).load_pointer()
+            b.call(imported(shared, "PyThread_release_lock"), lock)
+    b.call(drain, shared, 0)
+    with b.repeat_while(lambda: (shared + Shared.finished.offset).atomic_load() < chunks):
+        b.pause()
+    return (shared + Shared.status.offset).atomic_load()
