@@ -84,8 +84,20 @@ class Builder:
     def iota(self, dtype: DType, lanes: int) -> Value:
         return self.vector(range(lanes), dtype)
 
+    def table(self, numbers: Sequence[float], dtype: DType) -> Pointer:
+        """A constant array."""
+        array = ir.ArrayType(llvm_type(dtype), len(numbers))
+        table = ir.GlobalVariable(self.module, array, f"table{len(self.module.globals)}")
+        table.initializer = array([float(n) if dtype.is_float else int(n) for n in numbers])
+        table.global_constant, table.linkage, table.align = True, "private", 64
+        table.type = POINTER
+        return Pointer(self, table)
+
     def index(self, operand: Operand) -> Value:
         return operand if isinstance(operand, Value) else self.constant(operand)
+
+    def variable(self, initial: Held) -> Variable[Held]:
+        return Variable(initial)
 
     def allocate(self, llvm: Any) -> Any:
         slot = self._prologue.alloca(llvm)
@@ -134,7 +146,9 @@ class Builder:
         """The two sides of an if-else, to be entered one after the other."""
         taken, not_taken, after = (self._function.append_basic_block() for _ in range(3))
         self.emit.cbranch(condition.handle, taken, not_taken)
-        return self._block(taken, then=after, resume=after), self._block(not_taken, then=after, resume=after)
+        return self._block(taken, then=after, resume=after), self._block(
+            not_taken, then=after, resume=after
+        )
 
     def repeat_while(self, condition: Callable[[], Value]) -> AbstractContextManager[None]:
         test, body, after = (self._function.append_basic_block() for _ in range(3))

@@ -8,7 +8,7 @@ from llvmlite import ir
 
 from lanewise._core.dtypes import I32, I64, U8, DType
 from lanewise._ir.convert import convert
-from lanewise._ir.values import MASK, Operand, Value, llvm_type
+from lanewise._ir.values import MASK, Operand, Value, hide, llvm_type
 
 if TYPE_CHECKING:
     from lanewise._ir.builder import Builder
@@ -41,9 +41,7 @@ class Pointer:
 
         LLVM otherwise computes every address derived from it ahead of the loop and spills them.
         """
-        signature = ir.FunctionType(POINTER, [POINTER])
-        copy = ir.InlineAsm(signature, "", "=r,0")
-        return self.like(self.builder.emit.call(copy, [self.handle], attrs=("readnone",)))
+        return self.like(hide(self.builder, self.handle))
 
     def load(self, dtype: DType, lanes: int = 1) -> Value:
         handle = self.builder.emit.load(self.handle, align=1, typ=llvm_type(dtype, lanes))
@@ -86,6 +84,34 @@ class Pointer:
         with shorter:
             self.copy_short(source, size, widest // 2, narrowest)
 
+    def copy(self, source: Pointer, size: Value) -> None:
+        """Copies any number of bytes, between places that do not overlap."""
+        builder, width = self.builder, self.builder.target.lanes(8)
+        long_enough, shorter = builder.branch(size >= width)
+        with long_enough:
+            with builder.loop(0, size - width, width) as offset:
+                (self + offset).store((source + offset).load(U8, width))
+            (self + (size - width)).store((source + (size - width)).load(U8, width))
+        with shorter, builder.when(size > 0):
+            self.copy_short(source, size, width // 2, 1)
+
+    def clear(self, size: Value) -> None:
+        """Zeroes at least `size` bytes, and less than a vector more."""
+        width = self.builder.target.lanes(8)
+        with self.builder.loop(0, size, width) as offset:
+            (self + offset).store(self.builder.constant(0, U8, width))
+
+    def load_before(self, end: Pointer, dtype: DType, lanes: int) -> Value:
+        """Loads a vector without reading at or past `end`. Lanes from there on are arbitrary."""
+        builder, size = self.builder, dtype.itemsize * lanes
+        spill, source = builder.stack(size), builder.variable(self)
+        with builder.when(end - self < size, rarely=True):
+            spill.store(builder.constant(0, U8, size))
+            with builder.loop(0, end - self) as offset:
+                (spill + offset).store((self + offset).load(U8))
+            source.value = spill
+        return source.value.load(dtype, lanes)
+
     def _store_masked(self, value: Value, mask: Value) -> None:
         operands = [value.handle, self.handle, ir.IntType(32)(1), mask.handle]
         self.builder.intrinsic(f"llvm.masked.store.{value.suffix}.p0", ir.VoidType(), operands)
@@ -103,7 +129,9 @@ class Pointer:
     def atomic(self, operation: str, operand: Operand) -> Value:
         """Applies "add", "or" or "xchg" to a 64-bit word, and returns what it held."""
         value = self.builder.index(operand)
-        return value.like(self.builder.emit.atomic_rmw(operation, self.handle, value.handle, "seq_cst"))
+        return value.like(
+            self.builder.emit.atomic_rmw(operation, self.handle, value.handle, "seq_cst")
+        )
 
     def compare_and_swap(self, expected: Operand, desired: Operand) -> Value:
         """Whether the 64-bit word held `expected`, in which case it now holds `desired`."""

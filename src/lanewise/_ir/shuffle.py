@@ -12,11 +12,17 @@ Bundle = tuple[Value, ...]
 
 
 def _shuffle(first: Value, second: Value, indices: Sequence[int | None]) -> Value:
-    index = ir.IntType(32)
+    index, emit = ir.IntType(32), first.builder.emit
+    if len(indices) == 1:
+        side, lane = divmod(indices[0] or 0, first.lanes)
+        scalar = emit.extract_element((first, second)[side].handle, index(lane))
+        return Value(first.builder, scalar, first.dtype)
+    pattern = ir.VectorType(index, len(indices))
+    handle = emit.shuffle_vector(first.handle, second.handle, pattern([0] * len(indices)))
+    # llvmlite's constructor refuses undefined lanes, which leave LLVM free to pick the cheapest.
     lanes = [index(ir.Undefined if lane is None else lane) for lane in indices]
-    pattern = ir.Constant(ir.VectorType(index, len(lanes)), lanes)
-    handle = first.builder.emit.shuffle_vector(first.handle, second.handle, pattern)
-    return Value(first.builder, handle, first.dtype, len(lanes))
+    handle.operands = (first.handle, second.handle, pattern(lanes))
+    return Value(first.builder, handle, first.dtype, len(indices))
 
 
 def join(vectors: Sequence[Value]) -> Value:
@@ -31,9 +37,13 @@ def join(vectors: Sequence[Value]) -> Value:
 def pick(vectors: Sequence[Value], indices: Sequence[int | None]) -> Value:
     """The given lanes of `vectors` laid end to end. None asks for any value."""
     width = vectors[0].lanes
+    if list(indices) == list(range(width)):
+        return vectors[0]
     used = sorted({index // width for index in indices if index is not None}) or [0]
     if len(used) <= 2:
-        within = [None if i is None else i % width + width * (i // width > used[0]) for i in indices]
+        within = [
+            None if i is None else i % width + width * (i // width > used[0]) for i in indices
+        ]
         return _shuffle(vectors[used[0]], vectors[used[-1]], within)
     split = used[(len(used) + 1) // 2] * width
     low = pick(vectors, [i if i is not None and i < split else None for i in indices])
@@ -81,7 +91,10 @@ def reduce_each(bundles: Sequence[Bundle], combine: Callable[[Bundle, Bundle], B
 
     def merge(first: Bundle, second: Bundle, inside_blocks: bool) -> Bundle:
         even, odd = (
-            tuple(_shuffle(a, b, halves(parity, inside_blocks)) for a, b in zip(first, second, strict=True))
+            tuple(
+                _shuffle(a, b, halves(parity, inside_blocks))
+                for a, b in zip(first, second, strict=True)
+            )
             for parity in (0, 1)
         )
         return combine(even, odd)

@@ -21,6 +21,12 @@ def llvm_type(dtype: DType, lanes: int = 1) -> Any:
     return element if lanes == 1 else ir.VectorType(element, lanes)
 
 
+def hide(builder: Builder, handle: Any) -> Any:
+    """Passes a pointer or an integer through an empty piece of assembly."""
+    copy = ir.InlineAsm(ir.FunctionType(handle.type, [handle.type]), "", "=r,0")
+    return builder.emit.call(copy, [handle], attrs=("readnone", "nounwind"))
+
+
 def matched(first: Operand, second: Operand) -> tuple[Value, Value]:
     """Gives both operands one type: numbers become constants, scalars are broadcast."""
     if not isinstance(first, Value):
@@ -66,6 +72,10 @@ class Value:
         lanes = self.lanes * self.dtype.bits // dtype.bits
         handle = self.builder.emit.bitcast(self.handle, llvm_type(dtype, lanes))
         return Value(self.builder, handle, dtype, lanes)
+
+    def opaque(self) -> Value:
+        """The same scalar, with its origin hidden from the optimiser."""
+        return self.like(hide(self.builder, self.handle))
 
     def any(self) -> Value:
         """Whether any lane of a mask is set."""

@@ -1,1 +1,5 @@
-"""The kernel registry, and plans: calls worked out once and run many times."""
+"""The kernel registry, and plans: checked calls that are bound to a kernel."""
+
+from lanewise._plan import pooling
+
+pooling.register()

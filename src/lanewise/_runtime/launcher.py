@@ -43,7 +43,9 @@ def _native_launch() -> Callable[..., int]:
         pool.shared.imports[index] = ctypes.cast(function, ctypes.c_void_p).value
     definition = _MethodDef(b"launch", address_of(runtime_recipe(), "launch"), _METH_FASTCALL)
     keep_forever(definition)
-    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    signature = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
     make_builtin = signature(("PyCFunction_NewEx", ctypes.pythonapi))
     owner = struct.pack("P", ctypes.addressof(pool.shared))
     builtin: Callable[..., int] = make_builtin(ctypes.addressof(definition), owner, None)

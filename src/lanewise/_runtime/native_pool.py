@@ -28,7 +28,9 @@ def job_field(job: Pointer, field: JobField) -> Value:
     return (job + 8 * field).load(I64)
 
 
-def call_kernel(job: Pointer, arrays: Pointer, scratch: Pointer, first: Value, last: Value) -> Value:
+def call_kernel(
+    job: Pointer, arrays: Pointer, scratch: Pointer, first: Value, last: Value
+) -> Value:
     b = job.builder
     kernel, parameters = (job + 8 * JobField.KERNEL).load_pointer(), job + 8 * len(JobField)
     with b.default_float_mode():
@@ -64,7 +66,8 @@ def emit_drain(target: Target) -> Builder:
 
 def _run_chunk(shared: Pointer, thread: Value, chunk: Value) -> None:
     job, arrays, scratch = (
-        (shared + field.offset).load_pointer() for field in (Shared.job, Shared.arrays, Shared.scratch)
+        (shared + field.offset).load_pointer()
+        for field in (Shared.job, Shared.arrays, Shared.scratch)
     )
     first, tasks, chunks = (
         (shared + field.offset).load(I64)

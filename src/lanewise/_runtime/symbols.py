@@ -20,7 +20,9 @@ def undefined_symbols(code: bytes) -> list[str]:
 
 def _elf_names(code: bytes) -> Iterator[int]:
     table, entry_size, count = struct.unpack_from("<Q10xHH", code, 0x28)
-    sections = [struct.unpack_from("<4xI16xQQI", code, table + i * entry_size) for i in range(count)]
+    sections = [
+        struct.unpack_from("<4xI16xQQI", code, table + i * entry_size) for i in range(count)
+    ]
     for kind, start, size, link in sections:
         if kind == _ELF_SYMBOL_TABLE:
             for name, section in struct.iter_unpack("<I2xH16x", code[start : start + size]):

@@ -1,0 +1,1 @@
+"""Time lanewise against its peers and the memory floor: run `python -m benchmarks`."""

@@ -1,0 +1,102 @@
+"""The cases of each group, and the peers that compete in it."""
+
+import math
+import random
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from .case import Case, Ints, Reducer
+
+
+def window(reducer: Reducer, dims: Ints, size: int, stride: int, padding: int = 0) -> Case:
+    """A case with the same geometry on every pooled axis."""
+    rank = len(dims) - 2
+    return Case(reducer, dims, "window", (size,) * rank, (stride,) * rank, (padding,) * rank)
+
+
+def both_orders(cases: Iterable[Case]) -> list[Case]:
+    return [replace(case, channels_last=last) for case in cases for last in (False, True)]
+
+
+POOL = (
+    window("max", (4, 64, 112, 112), 3, 2, 1),
+    window("max", (4, 64, 128, 128), 2, 2),
+    window("max", (4, 256, 20, 20), 5, 1, 2),
+    window("max", (4, 256, 20, 20), 13, 1, 6),
+    window("avg", (4, 192, 35, 35), 3, 1, 1),
+    window("avg", (4, 128, 56, 56), 2, 2),
+    Case("avg", (16, 2048, 7, 7), "global"),
+    window("max", (1, 16, 64, 64, 64), 2, 2),
+    window("avg", (1, 16, 64, 64, 64), 2, 2),
+)
+
+IMAGE = (
+    replace(window("avg", (1, 3, 2160, 3840), 2, 2), dtype_name="uint8", channels_last=True),
+    window("max", (1, 1, 480, 640), 9, 1, 4),
+    window("max", (1, 1, 1_000_000), 1001, 1, 500),
+    replace(window("avg", (1, 1, 128, 256, 256), 2, 2), dtype_name="uint16"),
+    replace(window("avg", (1, 1, 256, 256, 128), 2, 2), dtype_name="uint16", fortran=True),
+)
+
+OTHER_DTYPES = tuple(
+    replace(case, dtype_name=name)
+    for name in ("float16", "bfloat16", "float64", "uint8")
+    for case in (POOL[0], POOL[5], POOL[6])
+)
+
+# Input and result together stay under 512 KiB.
+IN_L2 = (
+    window("max", (1, 16, 56, 56), 3, 2, 1),
+    window("avg", (1, 16, 64, 64), 2, 2),
+    window("avg", (1, 32, 28, 28), 3, 1, 1),
+    Case("avg", (1, 1024, 7, 7), "global"),
+)
+
+# Kinds and ranks are fixed so that every run covers them all; the rest is drawn.
+RANDOM_SLOTS = (
+    *(("window", rank) for rank in (1, 2, 2, 2, 2, 3)),
+    ("global", None),
+    ("adaptive", None),
+)
+LENGTHS = {1: ((24, 200), (200, 20_000)), 2: ((7, 20), (20, 160)), 3: ((7, 14), (14, 48))}
+WINDOWS = ((2, 1), (2, 2), (3, 1), (3, 2), (3, 3), (4, 2), (4, 4), (5, 1), (5, 2), (5, 3), (7, 2))
+
+
+def draw(rng: random.Random, kind: str, rank: int) -> Case:
+    """A case like those of the pool group, that no kernel can have been tuned for."""
+    low, high = rng.choice(LENGTHS[rank])
+    spatial = tuple(rng.randint(low, high) for _ in range(rank))
+    channels = rng.choice((3, 3, 20, 20, 24, 37, 64, 96))
+    batch = max(1, rng.randint(300_000, 3_000_000) // (channels * math.prod(spatial)))
+    dims = (batch, channels, *spatial)
+    reducer: Reducer = rng.choice(("max", "avg"))
+    if kind == "global":
+        return Case(reducer, dims, "global")
+    if kind == "adaptive":
+        bins = tuple(rng.randint(2, min(n // 2, 14)) for n in spatial)
+        return Case(reducer, dims, "adaptive", bins=bins)
+    size, stride = rng.choice(WINDOWS)
+    return window(reducer, dims, size, stride, rng.choice((0, (size - 1) // 2)))
+
+
+def random_cases(seed: int) -> list[Case]:
+    rng = random.Random(seed)
+    return both_orders(draw(rng, kind, rank or rng.randint(1, 3)) for kind, rank in RANDOM_SLOTS)
+
+
+@dataclass(frozen=True)
+class Group:
+    cases: Callable[[int], list[Case]]  # from the run's seed
+    peers: tuple[str, ...]
+
+
+TENSOR_PEERS = ("torch", "paddle", "onnxruntime", "openvino", "jax", "xnnpack", "numpy")
+IMAGE_PEERS = (*TENSOR_PEERS, "opencv", "scipy", "tinybrain")
+
+GROUPS = {
+    "pool": Group(lambda _: both_orders(POOL), TENSOR_PEERS),
+    "image": Group(lambda _: [replace(case, image=True) for case in IMAGE], IMAGE_PEERS),
+    "random": Group(random_cases, TENSOR_PEERS),
+    "dtypes": Group(lambda _: both_orders(OTHER_DTYPES + IN_L2), TENSOR_PEERS),
+}
+DEFAULT_GROUPS = ("pool", "image", "random")

@@ -1,0 +1,54 @@
+"""The memory floor: the fastest of several C loops that read the input and write the result."""
+
+import ctypes
+import itertools
+import math
+import os
+import shlex
+import subprocess
+import tempfile
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from ..case import Case
+from ..memory import LINE, aligned_empty
+from . import Call, Candidates
+
+_threads = 1
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    with tempfile.TemporaryDirectory() as folder:
+        binary = Path(folder, "floor.so")
+        command = [*shlex.split(os.environ.get("CC", "cc")), "-O2", "-march=native"]
+        command += ["-fopenmp"] if _threads > 1 else []
+        command += ["-shared", "-fPIC", str(Path(__file__).with_suffix(".c")), "-o", str(binary)]
+        subprocess.run(command, check=True)
+        return ctypes.CDLL(str(binary))
+
+
+def setup(threads: int) -> str:
+    global _threads
+    _threads = threads
+    _library()
+    return "floor.c"
+
+
+def _build(x: np.ndarray, out: np.ndarray, streams: int, mix: bool, threads: int) -> Call:
+    sizes = (x.nbytes // LINE, out.nbytes // LINE)
+    job = (ctypes.c_size_t * 7)(x.ctypes.data, out.ctypes.data, *sizes, streams, mix, threads)
+    job.arrays = (x, out)  # the job holds only their addresses
+    return Call(partial(_library().touch, job), None)
+
+
+def candidates(case: Case, x: np.ndarray) -> Candidates:
+    # A line for each thread at least: one with nothing to write would skip its reads.
+    size = max(math.prod(case.out_shape) * x.itemsize, LINE * _threads)
+    out = aligned_empty((size,), np.dtype(np.uint8))
+    # Prefetchers differ in how many streams suit them, and small arrays are quicker on one thread.
+    for streams, mix, threads in itertools.product((1, 2, 4), (True, False), {1, _threads}):
+        name = f"streams={streams} {'interleaved' if mix else 'two passes'} threads={threads}"
+        yield name, partial(_build, x, out, streams, mix, threads)

@@ -1,0 +1,141 @@
+"""Views any caller's array as a NumPy one, and gives results back in the caller's kind.
+
+Only frameworks that are already imported are looked at: otherwise no array can be theirs.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from lanewise._core import dlpack
+from lanewise._core.dtypes import BY_NAME, DType
+from lanewise._core.layout import Layout
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+
+class Kind(NamedTuple):
+    """How results go back to one library."""
+
+    wrap: Callable[[Array], Any]
+    has_64_bits: bool = True
+
+
+NUMPY = Kind(lambda array: array)
+
+
+def view(value: Any, name: str) -> tuple[Array, Kind]:
+    """Shares the memory of `value`, unless it is a list."""
+    if isinstance(value, np.ndarray):
+        if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
+            raise TypeError(
+                f"{name} is a masked array, and its mask would be lost; pass {name}.filled(...), "
+                'for instance with NaN and nan_policy="omit"'
+            )
+        return np.asarray(value), NUMPY
+    if _is_instance(value, "torch", "Tensor"):
+        return _view_torch(value, name), _TORCH
+    if _is_instance(value, "jax", "Array"):
+        return _view_jax(value, name)
+    if _is_instance(value, "paddle", "Tensor"):
+        _refuse_gradients(not value.stop_gradient, name)
+        return _view_dlpack(value, name), _PADDLE
+    if hasattr(value, "__dlpack__"):
+        return _view_dlpack(value, name), NUMPY
+    try:
+        return np.asarray(value), NUMPY
+    except ValueError as error:
+        raise ValueError(f"{name} must be an array or a rectangular nested list: {error}") from None
+
+
+def view_writable(value: Any, name: str) -> Array:
+    if not hasattr(value, "__dlpack__") or _is_instance(value, "jax", "Array"):
+        raise TypeError(f"{name} must be a writable array, not {type(value).__name__}")
+    if _is_instance(value, "torch", "Tensor"):
+        if value.is_neg() or value.is_conj():
+            raise ValueError(f"{name} is a lazily negated or conjugated view; pass a plain tensor")
+        array = _view_torch(value, name)
+        sys.modules["torch"].autograd.graph.increment_version(value)
+        return array
+    array = view(value, name)[0]
+    if not array.flags.writeable:
+        raise ValueError(f"{name} is read-only; pass a writable array")
+    return array
+
+
+def element_type(dtype: np.dtype[Any], name: str) -> DType:
+    if dtype.name not in BY_NAME:
+        raise TypeError(f"{name} has dtype {dtype}; convert it to one of: {', '.join(BY_NAME)}")
+    return BY_NAME[dtype.name]
+
+
+def layout_of(array: Array, name: str) -> Layout:
+    dtype = element_type(array.dtype, name)
+    return Layout(array.shape, dtype, array.strides, not array.dtype.isnative)
+
+
+def allocate(layout: Layout) -> Array:
+    return np.ndarray(layout.shape, layout.dtype.to_numpy(), strides=layout.strides)
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _refuse_gradients(requires_grad: bool, name: str) -> None:
+    if requires_grad:
+        raise ValueError(f"{name} requires grad, which would be lost; pass {name}.detach()")
+
+
+def _refuse_device(device: object, name: str) -> ValueError:
+    return ValueError(f"{name} is on device {device}; move it to the CPU")
+
+
+def _view_dlpack(value: Any, name: str) -> Array:
+    if (device := value.__dlpack_device__())[0] != dlpack.CPU:
+        raise _refuse_device(device, name)
+    try:
+        return dlpack.to_numpy(value)
+    except (BufferError, RuntimeError) as error:
+        raise TypeError(f"{name} cannot be read through DLPack: {error}") from error
+
+
+def _view_torch(tensor: Any, name: str) -> Array:
+    _refuse_gradients(tensor.requires_grad, name)
+    if not tensor.is_cpu:
+        raise _refuse_device(tensor.device, name)
+    if tensor.is_neg() or tensor.is_conj():
+        tensor = tensor.resolve_conj().resolve_neg()
+    if tensor.dtype == sys.modules["torch"].bfloat16:
+        return _view_dlpack(tensor, name)
+    try:
+        array: Array = tensor.numpy()  # Several times quicker than DLPack.
+    except (TypeError, RuntimeError) as error:
+        raise TypeError(f"{name} is not a plain strided tensor: {error}") from error
+    return array
+
+
+def _view_jax(value: Any, name: str) -> tuple[Array, Kind]:
+    jax = sys.modules["jax"]
+    if isinstance(value, jax.core.Tracer):
+        raise TypeError(f"{name} is being traced by JAX; call this outside jit, grad and vmap")
+    device, *others = value.devices()
+    if others or device.platform != "cpu":
+        raise _refuse_device(value.devices(), name)
+    kind = Kind(lambda array: jax.device_put(array, device), jax.config.jax_enable_x64)
+    return np.asarray(value), kind
+
+
+def _to_torch(array: Array) -> Any:
+    torch = sys.modules["torch"]
+    if array.dtype.kind == "V":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+_TORCH = Kind(_to_torch)
+_PADDLE = Kind(lambda array: sys.modules["paddle"].from_dlpack(dlpack.as_producer(array)))

@@ -1,0 +1,58 @@
+"""A checked call of any pooling function."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
+
+from lanewise._core.geometry import Windows
+from lanewise._core.layout import Layout, Region, dense
+from lanewise._core.operation import Operation
+from lanewise._core.reduction import Statistic
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Pooling(Operation):
+    name: str
+    inputs: tuple[Layout, ...]
+    statistic: Statistic
+    windows: tuple[Windows, ...]  # For every axis, pooled or not.
+    axes: tuple[int, ...]  # The pooled ones, ascending.
+    keepdims: bool = True
+
+    @property
+    def outputs(self) -> tuple[Layout, ...]:
+        totals = [windows.total for windows in self.windows]
+        shape, dtype, strides, _ = dense(totals, self.statistic.result, self.inputs[0].order)
+        return (Layout(self._drop_axes(shape), dtype, self._drop_axes(strides)),)
+
+    @property
+    def memory_class(self) -> str:
+        innermost = [axis for axis in self.inputs[0].order if self.inputs[0].shape[axis] > 1][-1:]
+        return "channels_first" if set(innermost) <= set(self.axes) else "channels_last"
+
+    def input_regions(self, region: Region) -> tuple[Region, ...]:
+        pairs = zip(self.windows, self.restore_axes(region, slice(0, 1)), strict=True)
+        return (tuple(windows.cells(side.start, side.stop) for windows, side in pairs),)
+
+    def restrict(self, region: Region, inputs: Sequence[Layout]) -> Self:
+        pairs = zip(self.windows, self.restore_axes(region, slice(0, 1)), strict=True)
+        restricted = tuple(windows.restrict(side.start, side.stop) for windows, side in pairs)
+        return replace(self, inputs=tuple(inputs), windows=restricted)
+
+    def least_tile(self, axis: int) -> int:
+        windows = self._drop_axes(self.windows)[axis]
+        return max(2 * (windows.extent - windows.step) // windows.step, 1)
+
+    def restore_axes(self, items: Sequence[Item], filler: Item) -> tuple[Item, ...]:
+        """From one item for each axis of the result, to one for each axis of the input."""
+        if self.keepdims:
+            return tuple(items)
+        kept = iter(items)
+        return tuple(filler if a in self.axes else next(kept) for a in range(len(self.windows)))
+
+    def _drop_axes(self, items: Sequence[Item]) -> tuple[Item, ...]:
+        return tuple(item for a, item in enumerate(items) if self.keepdims or a not in self.axes)

@@ -1,0 +1,1 @@
+"""Pooling on the CPU. The modules here choose and size a kernel; `generators` write it."""

@@ -1,0 +1,1 @@
+"""One module for each strategy, and their shared parts. Imported only to compile."""

@@ -1,0 +1,53 @@
+"""Pools along contiguous cells in a few passes, each of which makes the window four times longer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewise._cpu.pooling.generators.cells import Cells
+from lanewise._cpu.pooling.generators.frame import Frame
+from lanewise._ir import Value, Variable, minimum, select
+
+
+def double(
+    frame: Frame, cells: Cells, spare: Cells, length: Value, size: Value, step: Value
+) -> Cells:
+    """Reduces `size` cells, `step` apart, from each of the first `length`. Says where they are."""
+
+    def run_pass(taps: Sequence[Cells], target: Cells) -> None:
+        # In place is safe: a pass reads only at and ahead of where it writes.
+        taps = [tap.opaque() for tap in taps]
+        with frame.b.loop(0, length, frame.lanes) as at:
+            target.at(at).store(frame.reducer.merge([tap.at(at).load(frame.lanes) for tap in taps]))
+
+    b, width = frame.b, Variable(frame.b.constant(1))
+    if frame.reduction.is_idempotent:
+        with b.repeat_while(lambda: width.value < size):
+            overlapping = (minimum(tap * width.value, size - width.value) for tap in range(4))
+            run_pass([cells.at(start * step) for start in overlapping], cells)
+            width.value *= 4
+        return cells
+
+    # Horner's rule on the size in base 4: four of the last result, and a digit's worth of cells.
+    place = Variable(b.constant(1))
+    with b.repeat_while(lambda: place.value * 4 <= size):
+        place.value *= 4
+    width.value = size // place.value
+    for digit in (2, 3):
+        with b.when(width.value.equals(digit)):
+            run_pass([cells.at(tap * step) for tap in range(digit)], spare)
+    with b.repeat_while(lambda: place.value > 1):
+        place.value >>= 2
+        last = _either(width.value > 1, spare, cells)
+        quarters = [last.at(tap * width.value * step) for tap in range(4)]
+        for digit in range(4):
+            with b.when((size // place.value & 3).equals(digit)):
+                rest = [cells.at((4 * width.value + tap) * step) for tap in range(digit)]
+                run_pass([*quarters, *rest], spare)
+        width.value = size // place.value
+    return _either(width.value > 1, spare, cells)
+
+
+def _either(condition: Value, first: Cells, second: Cells) -> Cells:
+    pairs = zip(first.pointers, second.pointers, strict=True)
+    return first._replace(pointers=tuple(b + select(condition, a - b, 0) for a, b in pairs))

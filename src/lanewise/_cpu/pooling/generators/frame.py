@@ -1,0 +1,114 @@
+"""What every pooling kernel starts from: its arrays, its axes, its reducer and its tasks."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from lanewise._core.dtypes import F64, I64
+from lanewise._core.target import Target
+from lanewise._cpu.pooling.generators.cells import Cells, Source
+from lanewise._cpu.pooling.problem import Spec
+from lanewise._cpu.tasks import walk
+from lanewise._ir import Builder, Operand, Pointer, Value, convert, maximum, minimum
+from lanewise._math.reducers import make_reducer
+from lanewise._runtime.recipe import KERNEL_SYMBOL
+
+
+class BatchAxis:
+    def __init__(self, words: Iterator[Value]) -> None:
+        self.total, self.source_step, self.result_step = itertools.islice(words, 3)
+
+
+class PooledAxis:
+    """`geometry.Windows` at run time."""
+
+    def __init__(self, words: Iterator[Value]) -> None:
+        self.length, self.total, self.step, self.extent = itertools.islice(words, 4)
+        self.offset, self.scale, self.dilation = itertools.islice(words, 3)
+        self.counted_start, self.counted_stop = itertools.islice(words, 2)
+        self.source_step, self.result_step = itertools.islice(words, 2)
+
+    def start(self, window: Value) -> Value:
+        """Where a sliding window starts. It may be in the padding."""
+        return window * self.step + self.offset
+
+    def clamp(self, cell: Value) -> Value:
+        return maximum(minimum(cell, self.length - 1), 0)
+
+    def outside(self, cell: Value) -> Value:
+        """All ones if the cell is padding, else zero."""
+        return (cell | self.length - 1 - cell) >> 63
+
+    def counted(self, start: Value, stop: Value) -> Value:
+        """How many cells of a window without dilation an average counts."""
+        return minimum(stop, self.counted_stop) - maximum(start, self.counted_start)
+
+
+class Frame:
+    def __init__(self, spec: Spec, target: Target) -> None:
+        self.b = b = Builder(target, KERNEL_SYMBOL, pointers=3, integers=2)
+        parameters, arrays, self.scratch = b.pointers
+        self.words = ((parameters + 8 * index).load(I64) for index in itertools.count())
+        number, self.extent, self.channels = itertools.islice(self.words, 3)
+        self.batch = [BatchAxis(self.words) for _ in range(spec.batch_rank)]
+        self.axes = [PooledAxis(self.words) for _ in range(spec.rank)]
+        self.lanes, self.reduction = spec.lanes, spec.reduction
+        self.reducer = make_reducer(spec.reduction, number.view(F64), spec.lanes)
+        self.source = Source(arrays.load_pointer(), spec.reduction.source)
+        self.result = Cells(((arrays + 8).load_pointer(),), (spec.reduction.result,))
+        self.source_end = self.source.at(self.extent).pointer
+
+    @property
+    def is_counted(self) -> bool:
+        return self.reduction.divisor == "counted"
+
+    @property
+    def batch_totals(self) -> list[Value]:
+        return [axis.total for axis in self.batch]
+
+    def plane(self, indices: Sequence[Value]) -> tuple[Source, Cells]:
+        source, result = self.source, self.result
+        for axis, index in zip(self.batch, indices, strict=True):
+            source, result = (
+                source.at(index * axis.source_step),
+                result.at(index * axis.result_step),
+            )
+        return source, result
+
+    def count(self, *factors: Value) -> Value | None:
+        """The product of the counts along each axis, if the reducer wants it."""
+        if not self.is_counted:
+            return None
+        product, *others = (convert(factor, self.reducer.count_type) for factor in factors)
+        for factor in others:
+            product *= factor
+        return product
+
+    def reserve(self, elements: Operand) -> Cells:
+        """Takes room for so many states from the scratch memory."""
+        parts = self.reducer.parts
+        return Cells(tuple(self.take(elements * part.itemsize) for part in parts), parts)
+
+    def take(self, size: Operand) -> Pointer:
+        taken = self.scratch
+        self.scratch += size
+        return taken
+
+    @contextmanager
+    def tasks(self, counts: Sequence[Value]) -> Iterator[list[Value]]:
+        """Runs this call's tasks, each a point of a grid of this shape."""
+        first, last = self.b.integers
+        with walk(first, last, counts, after_run=self._stop_on_alarm) as indices:
+            yield indices
+
+    def finish(self) -> Any:
+        self.b.finish(0)
+        return self.b.module
+
+    def _stop_on_alarm(self) -> None:
+        if (alarm := self.reducer.alarm()) is not None:
+            with self.b.when(alarm, rarely=True):
+                self.b.finish(1)

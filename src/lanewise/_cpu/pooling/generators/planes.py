@@ -1,0 +1,121 @@
+"""Any windows on small planes. A vector's worth of planes is transposed, so each is one lane."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from lanewise._core.target import Target
+from lanewise._cpu.pooling.generators.cells import Cells, Source
+from lanewise._cpu.pooling.generators.frame import Frame
+from lanewise._cpu.pooling.generators.slide import slide_axes
+from lanewise._cpu.pooling.generators.table import WindowTable
+from lanewise._cpu.pooling.generators.tile import each_output
+from lanewise._cpu.pooling.problem import Spec
+from lanewise._cpu.pooling.separable import Separable
+from lanewise._cpu.tasks import tiles
+from lanewise._ir import Pointer, Value, Variable, join, maximum, minimum, pick, transpose_blocks
+
+
+def generate(spec: Spec, target: Target) -> Any:
+    assert isinstance(spec.strategy, Separable)
+    frame, (overlaps, channels) = Frame(spec, target), spec.strategy
+    b, lanes, batch = frame.b, frame.lanes, frame.batch[-1]
+    elements = next(frame.words)
+    buffers = frame.reserve(elements), frame.reserve(elements)
+    tables = [WindowTable(frame, axis, axis.total) for axis in frame.axes]
+    for table, overlap in zip(tables, overlaps, strict=True):
+        table.load(b.constant(0), pivots=overlap)
+        table.start, table.stop = b.constant(0), table.axis.length  # Unused cells are held too.
+    counts = _flat_counts(frame, tables, channels)
+    cells = functools.reduce(operator.mul, (axis.length for axis in frame.axes)) * channels
+    outputs = functools.reduce(operator.mul, (axis.total for axis in frame.axes)) * channels
+
+    with frame.tasks([*frame.batch_totals[:-1], tiles(batch.total, lanes)]) as (*indices, group):
+        source, result = frame.plane([*indices, minimum(group * lanes, batch.total - lanes)])
+        _transpose_in(frame, source, cells, buffers[0])
+        shape = [axis.length for axis in frame.axes]
+        passes = [(axis, table, overlaps[axis]) for axis, table in enumerate(tables)]
+        line = b.constant(channels * lanes)
+        pooled, _ = slide_axes(frame, buffers, shape, line, passes)
+        _transpose_out(frame, pooled, counts, outputs, result)
+    return frame.finish()
+
+
+def _flat_counts(frame: Frame, tables: Sequence[WindowTable], channels: int) -> Source:
+    """Each output element's count, in the rest of the scratch memory."""
+    counts = Source(frame.scratch, frame.reducer.count_type)
+    if frame.is_counted:
+        with each_output(frame, tables) as output:
+            count = frame.count(output.counted)
+            assert count is not None
+            # The copies past the last output keep an unused lane from dividing by zero.
+            counts.at(output.number * channels).pointer.store(count.splat(max(frame.lanes, 4)))
+    return counts
+
+
+def _transpose_in(frame: Frame, source: Source, cells: Value, target: Cells) -> None:
+    """Loads halves of vectors from different planes, so that no shuffle crosses 128 bits."""
+    b, lanes, step = frame.b, frame.lanes, frame.batch[-1].source_step
+    block = min(lanes, 128 // source.dtype.bits)
+    spill = Source(b.stack(16 * lanes), source.dtype)
+    first, pitch = Variable(source.pointer), Variable(step)
+    with b.when(cells < block, rarely=True):
+        spill.pointer.clear(b.constant(block * lanes * source.dtype.itemsize))
+        with b.loop(0, lanes) as plane:
+            size = cells * source.dtype.itemsize
+            spill.at(plane * block).pointer.copy_short(source.at(plane * step).pointer, size, 8, 1)
+        first.value, pitch.value = spill.pointer, b.constant(block)
+    with b.loop(0, cells, block) as unclamped:
+        cell = maximum(minimum(unclamped, cells - block), 0)
+        at = Source(first.value, source.dtype).at(cell).opaque()
+        _prefetch(
+            source.at(lanes * step + unclamped * lanes).pointer,
+            block * lanes * source.dtype.itemsize,
+        )
+        pieces = [at.at(plane * pitch.value).load(block) for plane in range(lanes)]
+        vectors = transpose_blocks([join(pieces[row::block]) for row in range(block)])
+        for offset, vector in enumerate(vectors):
+            target.at((cell + offset) * lanes).store(frame.reducer.fold([vector]))
+
+
+def _transpose_out(
+    frame: Frame, pooled: Cells, counts: Source, outputs: Value, result: Cells
+) -> None:
+    b, lanes, step = frame.b, frame.lanes, frame.batch[-1].result_step
+    block = min(lanes, 128 // result.dtypes[0].bits)
+    with b.loop(0, outputs, block) as unclamped:
+        output = maximum(minimum(unclamped, outputs - block), 0)
+        values = [
+            frame.reducer.finish(
+                pooled.at((output + offset) * lanes).load(lanes),
+                counts.at(output + offset).load(1) if frame.is_counted else None,
+            )
+            for offset in range(block)
+        ]
+        turned = [transpose_blocks(part) for part in zip(*values, strict=True)]
+        pieces = [
+            [pick([part[plane % block]], range(start, start + block)) for part in turned]
+            for plane in range(lanes)
+            for start in [plane - plane % block]
+        ]
+        at = result.at(output).opaque()
+        whole, short = b.branch(outputs >= block)
+        with whole:
+            for plane, piece in enumerate(pieces):
+                at.at(plane * step).store(piece)
+        with short:
+            spill = Cells(
+                tuple(b.stack(block * lanes * d.itemsize) for d in result.dtypes), result.dtypes
+            )
+            for plane, piece in enumerate(pieces):
+                spill.at(plane * block).store(piece)
+            with b.loop(0, lanes) as lane:
+                at.at(lane * step).store_first(spill.at(lane * block).load(block), outputs)
+
+
+def _prefetch(pointer: Pointer, size: int) -> None:
+    for offset in range(0, size, 64):
+        (pointer + offset).prefetch()

@@ -1,0 +1,58 @@
+"""Windows that are each one contiguous run of the input: whole planes, and bins of one axis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from lanewise._core.target import Target
+from lanewise._cpu.pooling.generators.across_lanes import RunReducer
+from lanewise._cpu.pooling.generators.cells import Source
+from lanewise._cpu.pooling.generators.frame import Frame
+from lanewise._cpu.pooling.generators.table import Bounds, WindowTable
+from lanewise._cpu.pooling.problem import Spec
+from lanewise._cpu.pooling.runs import Runs
+from lanewise._ir import Value, maximum, minimum, select
+from lanewise._math.reducers import State
+
+
+class _InputReader(NamedTuple):
+    frame: Frame
+    source: Source
+
+    def whole(self, offsets: Sequence[Value]) -> State:
+        lanes = self.frame.lanes
+        return self.frame.reducer.fold([self.source.at(offset).load(lanes) for offset in offsets])
+
+    def partial(self, offset: Value, mask: Callable[[int], Value]) -> State:
+        frame, (pointer, dtype) = self.frame, self.source.at(offset)
+        cells = pointer.load_before(frame.source_end, dtype, frame.lanes)
+        return frame.reducer.fold([select(mask(dtype.bits), cells, frame.reducer.padding())])
+
+
+def generate(spec: Spec, target: Target) -> Any:
+    assert isinstance(spec.strategy, Runs)
+    frame, (channels, is_sliding) = Frame(spec, target), spec.strategy
+    (axis,), tile = frame.axes, next(frame.words)
+    run_reducer, table = RunReducer(frame, channels), WindowTable(frame, axis, tile)
+
+    with frame.tasks([table.tiles, *frame.batch_totals]) as (index, *indices):
+        first = index * tile
+
+        def sliding_bounds(run: Value) -> Bounds:
+            start = axis.start(first + run)
+            stop = start + axis.extent
+            return Bounds(
+                maximum(start, 0), stop, minimum(stop, axis.length), axis.counted(start, stop)
+            )
+
+        if not is_sliding:
+            table.load(index)  # Which spares each bin two divisions.
+        source, result = frame.plane(indices)
+        run_reducer.reduce(
+            _InputReader(frame, source),
+            minimum(tile, axis.total - first),
+            sliding_bounds if is_sliding else table.__getitem__,
+            result.at(first * channels),
+        )
+    return frame.finish()

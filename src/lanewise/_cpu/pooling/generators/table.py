@@ -1,0 +1,74 @@
+"""The bounds of one tile's windows along an axis, worked out once and kept in scratch memory."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lanewise._core.dtypes import I64
+from lanewise._cpu.pooling.generators.frame import Frame, PooledAxis
+from lanewise._cpu.pooling.separable import TABLE_ENTRY_BYTES
+from lanewise._cpu.tasks import tiles
+from lanewise._ir import Value, Variable, maximum, minimum
+
+
+class Bounds(NamedTuple):
+    start: Value  # The first cell inside the input.
+    pivot: Value  # Where a block of the scan ends, at a multiple of the window's size.
+    stop: Value
+    counted: Value
+
+
+class WindowTable:
+    def __init__(self, frame: Frame, axis: PooledAxis, tile: Value) -> None:
+        self.b, self.axis, self.tile = frame.b, axis, tile
+        self._entries = frame.take(tile * TABLE_ENTRY_BYTES)
+        self._loaded = Variable(frame.b.constant(-1))
+        self._range = Variable(frame.b.constant(0)), Variable(frame.b.constant(0))
+
+    @property
+    def tiles(self) -> Value:
+        return tiles(self.axis.total, self.tile)
+
+    def load(self, index: Value, *, pivots: bool = False, bounds: bool = True) -> None:
+        """Moves to a tile: `outputs` windows from `first`, which read cells `start` to `stop`."""
+        axis = self.axis
+        self.first = index * self.tile
+        self.outputs = minimum(self.tile, axis.total - self.first)
+        with self.b.when(self._loaded.value.differs(index)):
+            self._loaded.value = index
+            self._range[0].value = maximum(self._edges(self.first)[0], 0)
+            last_stop = self._edges(self.first + self.outputs - 1)[1]
+            self._range[1].value = minimum(last_stop, axis.length)
+            with self.b.loop(0, self.outputs if bounds else 0) as output:
+                for field, value in enumerate(self._bounds(self.first + output, pivots)):
+                    (self._entries + output * TABLE_ENTRY_BYTES + 8 * field).store(value)
+        self.start, self.stop = (edge.value for edge in self._range)
+
+    def __getitem__(self, output: Value) -> Bounds:
+        entry = self._entries + output * TABLE_ENTRY_BYTES
+        return Bounds(*((entry + 8 * field).load(I64) for field in range(len(Bounds._fields))))
+
+    def _edges(self, window: Value) -> tuple[Value, Value]:
+        axis = self.axis
+        start, stop = Variable(axis.start(window)), Variable(axis.start(window) + axis.extent)
+        with self.b.when(axis.scale > 1):
+            start.value //= axis.scale
+            stop.value //= axis.scale
+        return start.value, stop.value
+
+    def _bounds(self, window: Value, pivots: bool) -> Bounds:
+        axis = self.axis
+        start, stop = self._edges(window)
+        first, counted = Variable(maximum(start, 0)), Variable(axis.counted(start, stop))
+        with self.b.when(axis.dilation > 1, rarely=True):
+
+            def taps_before(cell: Value) -> Value:
+                return tiles(maximum(minimum(cell, stop) - start, 0), axis.dilation)
+
+            first.value = start + taps_before(self.b.constant(0)) * axis.dilation
+            counted.value = taps_before(axis.counted_stop) - taps_before(axis.counted_start)
+        # Anchored to the array, so that a sum's order does not depend on the tile.
+        pivot = stop // axis.extent * axis.extent if pivots else stop
+        return Bounds(
+            first.value, minimum(pivot, axis.length), minimum(stop, axis.length), counted.value
+        )

@@ -1,0 +1,60 @@
+"""Sizes the kernel for windows that are each one contiguous run: whole planes, and 1-D bins."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lanewise._core.geometry import sliding, unpooled
+from lanewise._core.reduction import Reduction
+from lanewise._cpu.pooling.problem import FEW_CHANNELS, Axis, Problem, pieces
+from lanewise._runtime.recipe import Launch
+
+RUNS_AT_ONCE = 32  # Their partial results wait in scratch memory to be reduced together.
+_TASK_BYTES = 32 << 10
+
+
+class Runs(NamedTuple):
+    channels: int
+    is_sliding: bool
+
+
+def fits_runs(problem: Problem) -> bool:
+    (*outer, inner) = problem.windows
+    return not outer and problem.channels <= FEW_CHANNELS and inner.dilation == 1
+
+
+def runs(problem: Problem) -> Launch:
+    reduction = problem.reduction(run_depth(problem))
+    problem = _planes_as_windows(problem)
+    (windows,), lanes = problem.windows, reduction.lanes(problem.target)
+    run_bytes = min(windows.size, windows.length) * problem.channels * reduction.source.itemsize
+    tile = pieces(_TASK_BYTES, run_bytes)
+    tile = 1 << min(tile.bit_length() - 1, 10)
+    scratch = run_scratch(reduction, lanes, problem.channels) + 32 * tile
+    spec = problem.spec(reduction, lanes, Runs(problem.channels, windows.is_sliding))
+    tasks = pieces(windows.total, tile) * problem.planes
+    return problem.launch("runs", spec, (tile,), tasks, scratch)
+
+
+def run_depth(problem: Problem) -> int:
+    """Four vectors at a time, then the stragglers, then across the lanes."""
+    inner, lanes = problem.windows[-1], problem.target.lanes(max(problem.statistic.source.bits, 32))
+    vectors = pieces(min(inner.size, inner.length) * problem.channels, lanes)
+    return vectors // 4 + min(vectors, 5) + lanes.bit_length() - 1
+
+
+def run_scratch(reduction: Reduction, lanes: int, channels: int) -> int:
+    return (RUNS_AT_ONCE * channels + max(lanes, 4)) * (lanes * reduction.state_bytes + 8)
+
+
+def _planes_as_windows(problem: Problem) -> Problem:
+    """Planes that are reduced whole are the windows of one long axis, and can share vectors."""
+    (plane,), (*others, batch), channels = problem.pooled, problem.batch, problem.channels
+    stride, remainder = divmod(batch.source_step, channels)
+    if not plane.windows.is_whole or batch.result_step != channels or remainder or not stride:
+        return problem
+    size = plane.windows.length
+    windows = sliding((batch.windows.total - 1) * stride + size, size, stride)
+    return problem._replace(
+        batch=tuple(others) or (Axis(unpooled(1), 0, 0),), pooled=(plane._replace(windows=windows),)
+    )

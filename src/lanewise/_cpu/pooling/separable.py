@@ -1,0 +1,194 @@
+"""Sizes the kernels that pool one axis at a time, a tile at a time, in scratch memory.
+
+They differ in what their lanes are: `channels`, whole `planes`, or neighbours along `lines`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from lanewise._core.geometry import Windows
+from lanewise._cpu.pooling.problem import (
+    FEW_CHANNELS,
+    Problem,
+    even_tile,
+    lanes_within,
+    pieces,
+    round_up,
+)
+from lanewise._cpu.pooling.runs import run_depth, run_scratch
+from lanewise._runtime.recipe import Launch
+
+TABLE_ENTRY_BYTES = 32
+_TILE_BYTES = 24 << 10
+_LARGE_TILE_BYTES = 1 << 20  # Above it, reading the overlap again is better than a larger tile.
+_PLANES_BYTES = 96 << 10
+
+
+class Separable(NamedTuple):
+    # For each axis, whether windows share partial results. Otherwise each is reduced by itself.
+    shares: tuple[bool, ...]
+    channels: int = 0  # Baked in unless they are the lanes.
+
+
+def fits_planes(problem: Problem) -> bool:
+    if problem.channels > FEW_CHANNELS:
+        return False
+    source_step = result_step = problem.channels
+    for axis in reversed(problem.pooled):
+        windows = axis.windows
+        if windows.length > 1 and axis.source_step != source_step:
+            return False
+        if windows.total > 1 and axis.result_step != result_step:
+            return False
+        source_step, result_step = source_step * windows.length, result_step * windows.total
+    reduction = problem.reduction(_planes_depth(problem))
+    lanes = reduction.lanes(problem.target)
+    fits = _largest_stage(problem) * lanes * reduction.state_bytes <= _PLANES_BYTES
+    return fits and problem.batch[-1].windows.total >= lanes
+
+
+def fits_lines(problem: Problem) -> bool:
+    inner = problem.windows[-1]
+    lanes = problem.target.lanes(problem.statistic.source.bits)
+    if problem.channels > FEW_CHANNELS or inner.length * problem.channels < lanes:
+        return False
+    return doubles(inner) or inner.dilation == 1
+
+
+def doubles(windows: Windows) -> bool:
+    """Doubling works out a window at every cell, padding included, so most should be wanted."""
+    if not windows.is_sliding or windows.extent > 4 * windows.length + 64:
+        return False
+    return windows.dilation > 1 or windows.size > (1 if windows.step <= 4 else 8) * windows.step
+
+
+def channels(problem: Problem) -> Launch:
+    shares = tuple(map(_scans, problem.windows))
+    reduction = problem.reduction(_gather_depth(problem.windows))
+    lanes = lanes_within(reduction.lanes(problem.target), problem.channels)
+    # A scan wants a long axis in cache; a plain reduction wants long reads.
+    width = 128 if any(shares) else _TILE_BYTES
+    channel_tile = even_tile(problem.channels, max(width // reduction.state_bytes, lanes), lanes)
+
+    def elements(tile: Sequence[int]) -> int:
+        return math.prod(map(_held, problem.windows, shares, tile)) * channel_tile
+
+    tile = _tile(problem, shares, lambda tile: _traffic(problem, shares, tile, channel_tile))
+    tasks = _tile_count(problem, tile) * problem.planes * pieces(problem.channels, channel_tile)
+    scratch = 2 * elements(tile) * reduction.state_bytes + _table_bytes(tile)
+    spec = problem.spec(reduction, lanes, Separable(shares))
+    return problem.launch(
+        "channels", spec, (*tile, channel_tile, elements(tile)), tasks, scratch, 2
+    )
+
+
+def planes(problem: Problem) -> Launch:
+    reduction = problem.reduction(_planes_depth(problem))
+    lanes, totals = reduction.lanes(problem.target), [w.total for w in problem.windows]
+    elements = (_largest_stage(problem) + lanes) * lanes
+    last = problem.batch[-1].windows.total
+    tasks = problem.planes // last * pieces(last, lanes)
+    scratch = 2 * elements * reduction.state_bytes + _table_bytes(totals)
+    scratch += 8 * (math.prod(totals) * problem.channels + max(lanes, 4))
+    strategy = Separable(tuple(map(_overlaps, problem.windows)), problem.channels)
+    spec = problem.spec(reduction, lanes, strategy)
+    return problem.launch("planes", spec, (elements,), tasks, scratch, 2)
+
+
+def lines(problem: Problem) -> Launch:
+    *outer, inner = problem.windows
+    shares = (*map(_scans, outer), doubles(inner))
+    depth = _gather_depth(outer)
+    depth += 3 * pieces(inner.size.bit_length(), 2) if shares[-1] else run_depth(problem)
+    reduction = problem.reduction(depth)
+    lanes, width = reduction.lanes(problem.target), problem.channels
+
+    def pitch(outputs: int) -> int:
+        cells = inner.span(outputs) if shares[-1] else min(inner.span(outputs), inner.length)
+        return round_up(cells * width, lanes) + 2 * lanes
+
+    def traffic(tile: Sequence[int]) -> int:
+        return _traffic(problem, shares[:-1], tile[:-1], pitch(tile[-1]))
+
+    tile = _tile(problem, shares, traffic, max(pieces(32 * lanes * inner.scale, inner.step), 2))
+    tile[-1] = round_up(tile[-1], lanes) if tile[-1] < inner.total and shares[-1] else tile[-1]
+    # Doubling reads up to a line ahead.
+    elements = (math.prod(map(_held, outer, shares, tile)) + 1) * pitch(tile[-1]) + 4 * lanes
+    scratch = 2 * elements * reduction.state_bytes + _table_bytes(tile)
+    scratch += run_scratch(reduction, lanes, width) + 8 * (tile[-1] * width + max(lanes, 4))
+    spec = problem.spec(reduction, lanes, Separable(shares, width))
+    words = (*tile, pitch(tile[-1]), elements)
+    return problem.launch(
+        "lines", spec, words, _tile_count(problem, tile) * problem.planes, scratch, 2
+    )
+
+
+def _overlaps(windows: Windows) -> bool:
+    return windows.is_sliding and windows.dilation == 1 and windows.size > 2 * windows.step
+
+
+def _scans(windows: Windows) -> bool:
+    """A scan costs a trip through scratch memory, which a few loads from the input undercut."""
+    return _overlaps(windows) and windows.size > 3 * windows.step
+
+
+def _gather_depth(axes: Sequence[Windows]) -> int:
+    """A scan adds cell by cell; the other axes are read together, up to eight lines at a time."""
+    scanned = sum(min(w.size, w.length) for w in axes if _scans(w))
+    *others, last = [1, *(min(w.size, w.length) for w in axes if not _scans(w))]
+    return (
+        scanned + math.prod(others) * (last // 8 + min(last, 7).bit_length()) - 1 + 2 * (last > 3)
+    )
+
+
+def _planes_depth(problem: Problem) -> int:
+    return sum(min(windows.size, windows.length) for windows in problem.windows)
+
+
+def _largest_stage(problem: Problem) -> int:
+    return problem.channels * math.prod(max(w.length, w.total) for w in problem.windows)
+
+
+def _held(windows: Windows, scans: bool, outputs: int) -> int:
+    """How many entries of an axis the scratch memory holds."""
+    return max(min(windows.span(outputs), windows.length), outputs) if scans else outputs
+
+
+def _traffic(problem: Problem, shares: Sequence[bool], tile: Sequence[int], line: int) -> int:
+    held = math.prod(map(_held, problem.windows, shares, tile))
+    return held * line * max(problem.statistic.source.itemsize, 2)
+
+
+def _tile(
+    problem: Problem,
+    shares: Sequence[bool],
+    size_of: Callable[[Sequence[int]], int],
+    least_inner: int = 1,
+) -> list[int]:
+    """Halves the outermost axes first, but not so far that overlap is most of what is read."""
+    tile = [windows.total for windows in problem.windows]
+    for budget, windows_across in ((_TILE_BYTES, 4), (_LARGE_TILE_BYTES, 1)):
+        for axis, windows in enumerate(problem.windows):
+            least = pieces(windows_across * windows.extent, windows.step) if shares[axis] else 1
+            least = max(least, least_inner) if axis == len(tile) - 1 else least
+            while tile[axis] > least and size_of(tile) > budget:
+                tile[axis] = max(tile[axis] // 2, least)
+    # Threads need tiles to share, even where one would fit.
+    for axis in range(len(tile) - (least_inner > 1)):
+        reads = math.prod(
+            min(w.span(t), w.length) for w, t in zip(problem.windows, tile, strict=True)
+        )
+        if not shares[axis] and reads * problem.channels > _LARGE_TILE_BYTES // 16:
+            tile[axis] = 1
+    return [even_tile(w.total, size) for w, size in zip(problem.windows, tile, strict=True)]
+
+
+def _tile_count(problem: Problem, tile: Sequence[int]) -> int:
+    return math.prod(pieces(w.total, size) for w, size in zip(problem.windows, tile, strict=True))
+
+
+def _table_bytes(tile: Sequence[int]) -> int:
+    return TABLE_ENTRY_BYTES * sum(tile)

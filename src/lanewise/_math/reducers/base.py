@@ -1,0 +1,77 @@
+"""What every reducer offers a kernel."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypeVar
+
+from lanewise._core.dtypes import F64, DType, integer
+from lanewise._core.reduction import Reduction
+from lanewise._ir import Value
+
+State: TypeAlias = tuple[Value, ...]
+Item = TypeVar("Item")
+
+
+def pairwise(items: Sequence[Item], combine: Callable[[Item, Item], Item]) -> Item:
+    """Combines in a balanced tree: the shortest dependency chain, and the least rounding."""
+    if len(items) == 1:
+        return items[0]
+    half = (len(items) + 1) // 2
+    return combine(pairwise(items[:half], combine), pairwise(items[half:], combine))
+
+
+class Reducer(ABC):
+    """Cells are lifted to states, states are combined, and a state is finished to a result."""
+
+    is_associative = False  # Whether regrouping leaves every bit as it is.
+
+    def __init__(self, reduction: Reduction, number: Value, lanes: int) -> None:
+        self.reduction = reduction
+        self.number = number
+        self.builder = number.builder
+        self.lanes = lanes
+
+    @property
+    def parts(self) -> tuple[DType, ...]:
+        """The types in a state, which are all equally wide."""
+        return (self.reduction.accumulator,) * self.reduction.parts
+
+    @property
+    def count_type(self) -> DType:
+        """The type in which `finish` takes its count."""
+        return self.reduction.quotient or F64
+
+    def identity(self) -> State:
+        return tuple(self.builder.constant(0, part, self.lanes) for part in self.parts)
+
+    def padding(self) -> Value:
+        """A cell that changes no result."""
+        return self._cell_with_bits(0)
+
+    @abstractmethod
+    def lift(self, cells: Value) -> State: ...
+
+    @abstractmethod
+    def combine(self, first: State, second: State) -> State: ...
+
+    @abstractmethod
+    def finish(self, state: State, count: Value | None) -> State:
+        """One value for each output. `count` is needed only if the divisor is "counted"."""
+
+    def fold(self, cells: Sequence[Value]) -> State:
+        """Reduces cells as they were loaded. Every cell must pass through here."""
+        return self.merge([self.lift(vector) for vector in cells])
+
+    def merge(self, states: Sequence[State]) -> State:
+        return pairwise(states, self.combine)
+
+    def alarm(self) -> Value | None:
+        """Whether the cells folded so far broke an assumption, so that the results are void."""
+        return None
+
+    def _cell_with_bits(self, bits: int) -> Value:
+        source = self.reduction.source
+        pattern = self.builder.constant(bits, integer(source.bits, signed=True), self.lanes)
+        return pattern.view(source)

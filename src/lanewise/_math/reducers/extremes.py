@@ -1,0 +1,89 @@
+"""Maxima and minima."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+
+from lanewise._core.dtypes import I16, DType, integer
+from lanewise._core.reduction import Reduction
+from lanewise._ir import Value, Variable, maximum, minimum, select, unordered
+from lanewise._math.reducers.base import Reducer, State, pairwise
+
+
+class Extreme(Reducer):
+    """Integers, and floats with a test for NaN at every step."""
+
+    is_associative = True
+
+    def identity(self) -> State:
+        (part,) = self.parts
+        worst = part.lowest if self.reduction.kind == "max" else part.highest
+        omits = part.is_float and self.reduction.nans == "omit"
+        return (self.builder.constant(math.nan if omits else worst, part, self.lanes),)
+
+    def padding(self) -> Value:
+        return self.finish(self.identity(), None)[0]
+
+    def lift(self, cells: Value) -> State:
+        return (cells,)
+
+    def combine(self, first: State, second: State) -> State:
+        (a,), (b,) = first, second
+        nans = self.reduction.nans
+        if not a.dtype.is_float or nans == "screen":
+            return ((maximum if self.reduction.kind == "max" else minimum)(a, b),)
+        better = select(a > b if self.reduction.kind == "max" else a < b, a, b)
+        keeps_first = unordered(b, b) if nans == "omit" else unordered(a, a)
+        return (select(keeps_first, a, better),)
+
+    def finish(self, state: State, count: Value | None) -> State:
+        return state
+
+
+class ScreenedExtreme(Extreme):
+    """Floats at one instruction a step, on the bet that none is NaN."""
+
+    def __init__(self, reduction: Reduction, number: Value, lanes: int) -> None:
+        super().__init__(reduction, number, lanes)
+        flags = integer(reduction.source.bits, signed=True)
+        self._seen = Variable(self.builder.constant(0, flags, lanes))
+
+    def fold(self, cells: Sequence[Value]) -> State:
+        # A sum carries any NaN, and runs on ports that the maxima leave idle. Infinities of
+        # both signs raise a false alarm, which costs only time.
+        half = len(cells) // 2
+        sums = [pairwise(side, operator.add) for side in (cells[:half] or cells, cells[half:])]
+        seen = self._seen.value
+        self._seen.value = seen | select(unordered(*sums), seen.constant(-1), 0)
+        return super().fold(cells)
+
+    def alarm(self) -> Value:
+        return (self._seen.value < 0).any()
+
+
+class HalfExtreme(Extreme):
+    """16-bit floats, compared as integers that have the same order."""
+
+    @property
+    def parts(self) -> tuple[DType, ...]:
+        return (I16,)
+
+    @property
+    def _rotation(self) -> int:
+        """NaNs lie at both ends of the order. This wraps them round to one: to win, or to lose."""
+        nans_at_each_end = (1 << self.reduction.source.mantissa_bits) - 1
+        to_the_top = (self.reduction.kind == "max") == (self.reduction.nans == "propagate")
+        return -nans_at_each_end if to_the_top else nans_at_each_end
+
+    def lift(self, cells: Value) -> State:
+        return (flip_negatives(cells.view(I16)) + self._rotation,)
+
+    def finish(self, state: State, count: Value | None) -> State:
+        return (flip_negatives(state[0] - self._rotation).view(self.reduction.source),)
+
+
+def flip_negatives(bits: Value) -> Value:
+    """Turns sign-magnitude order into two's complement order, and back."""
+    return bits ^ (bits >> bits.dtype.bits - 1) & bits.dtype.highest

@@ -1,0 +1,128 @@
+"""Checks of arguments that many functions share. Each error names the argument and the fix."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lanewise._core.dtypes import BY_NAME, DType
+from lanewise._core.layout import Layout
+
+Choice = TypeVar("Choice")
+
+
+def is_sequence(value: object) -> bool:
+    return isinstance(value, tuple | list | range) or (
+        isinstance(value, np.ndarray) and value.ndim > 0
+    )
+
+
+def whole_number(value: Any, name: str, shown: object = None) -> int:
+    """`shown` is the whole argument, if `value` is only an entry of it."""
+    try:
+        if not isinstance(value, bool | np.bool_):
+            return operator.index(value)
+    except TypeError:
+        pass
+    if shown is None or shown is value:
+        raise TypeError(f"{name}={value!r} must be an int")
+    raise TypeError(f"{name}={shown!r} must hold only ints")
+
+
+def real_number(value: Any, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name}={value!r} must be a real number")
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError(f"{name}={value!r} must be within the range of a float") from None
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name}={value!r} must be True or False")
+    return bool(value)
+
+
+def one_of(value: Any, name: str, choices: Sequence[Choice]) -> Choice:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name}={value!r} must be one of: {', '.join(map(repr, choices))}")
+    return choices[choices.index(value)]
+
+
+def dtype_named(value: Any, name: str) -> DType:
+    """Takes NumPy's spellings, "bfloat16", and the dtypes of PyTorch and Paddle."""
+    spelling = str(value).removeprefix("torch.").removeprefix("paddle.")
+    if spelling not in BY_NAME:
+        try:
+            spelling = np.dtype(value).name
+        except (TypeError, ValueError, SyntaxError):
+            spelling = ""
+    if spelling not in BY_NAME:
+        raise TypeError(f"{name}={value!r} must be one of: {', '.join(BY_NAME)}")
+    return BY_NAME[spelling]
+
+
+def axis_number(value: Any, ndim: int, name: str, shown: object) -> int:
+    axis = whole_number(value, name, shown)
+    if not -ndim <= axis < ndim:
+        raise ValueError(f"{name}={shown!r} is out of range: the array has {ndim} axes")
+    return axis % ndim
+
+
+def pooled_axes(
+    shape: Sequence[int], axes: Any, layout: Any, sizes: Any = None, owner: str = "x"
+) -> tuple[int, ...]:
+    """In the order that per-axis arguments follow."""
+    ndim = len(shape)
+    if ndim == 0:
+        raise ValueError(f"{owner} has no axes; pass an array with at least one")
+    if axes is not None and layout is not None:
+        raise ValueError(f"axes={axes!r} and layout={layout!r} were both given; pass only one")
+    if layout is not None:
+        chosen = _layout_axes(layout, shape, owner)
+    elif axes is not None:
+        listed = axes if is_sequence(axes) else [axes]
+        chosen = tuple(axis_number(axis, ndim, "axes", axes) for axis in listed)
+        if len(set(chosen)) < len(chosen) or not chosen:
+            raise ValueError(f"axes={axes!r} must name one or more axes, each once")
+    elif ndim <= 2 or (is_sequence(sizes) and len(sizes) == ndim):
+        chosen = tuple(range(ndim))
+    else:
+        spatial = "DHW"[-min(ndim - 2, 3) :] if ndim > 3 else ""
+        example = "HWC" if ndim == 3 else "NC" + "T" * (ndim - 5) + spatial
+        numbers = tuple(axis for axis, letter in enumerate(example) if letter not in "NC")
+        raise ValueError(
+            f"{owner} has shape {tuple(shape)}, so say which axes are pooled: "
+            f"for instance axes={numbers} or layout={example!r}"
+        )
+    return chosen
+
+
+def _layout_axes(layout: Any, shape: Sequence[int], owner: str) -> tuple[int, ...]:
+    if not isinstance(layout, str):
+        raise TypeError(f'layout={layout!r} must be a string such as "NCHW"')
+    if len(layout) != len(shape) or not (layout.isalpha() and layout.isupper()):
+        raise ValueError(
+            f"layout={layout!r} must have one capital letter for each axis of {owner}, "
+            f"whose shape is {tuple(shape)}"
+        )
+    chosen = tuple(axis for axis, letter in enumerate(layout) if letter not in "NC")
+    if not chosen:
+        raise ValueError(
+            f"layout={layout!r} pools no axis; name one with a letter other than N or C"
+        )
+    return chosen
+
+
+def allocatable(result: Layout) -> None:
+    if math.prod(max(n, 1) for n in result.shape) * result.dtype.itemsize > sys.maxsize:
+        raise ValueError(
+            f"the result would have shape {result.shape}, which is too large to allocate"
+        )

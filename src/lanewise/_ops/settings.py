@@ -1,0 +1,26 @@
+"""What this process runs on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lanewise._runtime import cache
+from lanewise._runtime.host import current_target, runnable_targets
+from lanewise._runtime.threads import get_num_threads
+
+VERSION = "0.1.0"
+
+
+def info() -> dict[str, Any]:
+    """Returns the versions, the CPU, the target, the thread count and the kernel cache's folder."""
+    import llvmlite.binding as llvm
+
+    return {
+        "version": VERSION,
+        "llvm": ".".join(map(str, llvm.llvm_version_info)),
+        "cpu": llvm.get_host_cpu_name(),
+        "target": current_target().name,
+        "targets": [target.name for target in runnable_targets()],
+        "threads": get_num_threads(),
+        "cache_dir": str(cache.folder()),
+    }
