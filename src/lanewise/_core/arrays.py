@@ -5,6 +5,8 @@ Only frameworks that are already imported are looked at: otherwise no array can 
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
@@ -16,6 +18,7 @@ from lanewise._core.dtypes import BY_NAME, DType
 from lanewise._core.layout import Layout
 
 Array: TypeAlias = np.ndarray[Any, Any]
+_CACHE_LINE, _ALIGNED_FROM = 64, 64 << 10
 
 
 class Kind(NamedTuple):
@@ -78,8 +81,22 @@ def layout_of(array: Array, name: str) -> Layout:
     return Layout(array.shape, dtype, array.strides, not array.dtype.isnative)
 
 
+def allocator(layout: Layout) -> Callable[[], Array]:
+    """Makes dense arrays. Large ones start on a cache line, so that no store straddles two."""
+    shape, dtype, size = layout.shape, layout.dtype.to_numpy(), layout.size * layout.dtype.itemsize
+    if size < _ALIGNED_FROM:
+        return functools.partial(np.ndarray, shape, dtype, None, 0, layout.strides)
+
+    def allocate_aligned() -> Array:
+        memory = np.empty(size + _CACHE_LINE, np.uint8)
+        skip = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % _CACHE_LINE
+        return np.ndarray(shape, dtype, memory, skip, layout.strides)
+
+    return allocate_aligned
+
+
 def allocate(layout: Layout) -> Array:
-    return np.ndarray(layout.shape, layout.dtype.to_numpy(), strides=layout.strides)
+    return allocator(layout)()
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:

@@ -116,11 +116,12 @@ class Pointer:
         operands = [value.handle, self.handle, ir.IntType(32)(1), mask.handle]
         self.builder.intrinsic(f"llvm.masked.store.{value.suffix}.p0", ir.VoidType(), operands)
 
-    def prefetch(self) -> None:
-        """Starts reading this cache line. It cannot fault, wherever it points."""
+    def prefetch(self, size: int = 1) -> None:
+        """Starts reading the cache lines of so many bytes. It cannot fault, wherever it points."""
         read, every_level, data = (ir.IntType(32)(flag) for flag in (0, 3, 1))
-        operands = [self.handle, read, every_level, data]
-        self.builder.intrinsic("llvm.prefetch.p0", ir.VoidType(), operands)
+        for offset in range(0, size, 64):
+            operands = [(self + offset).handle, read, every_level, data]
+            self.builder.intrinsic("llvm.prefetch.p0", ir.VoidType(), operands)
 
     def atomic_load(self) -> Value:
         handle = self.builder.emit.load_atomic(self.handle, "seq_cst", 8, typ=llvm_type(I64))

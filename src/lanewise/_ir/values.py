@@ -77,6 +77,13 @@ class Value:
         """The same scalar, with its origin hidden from the optimiser."""
         return self.like(hide(self.builder, self.handle))
 
+    def fenced(self) -> Value:
+        """The same vector. LLVM will not move a shuffle across this point, which it does too gladly."""
+        if self.lanes * self.dtype.bits < 128:
+            return self
+        floats = self if self.dtype == F64 else self.view(F32)
+        return floats.intrinsic("llvm.arithmetic.fence").view(self.dtype)
+
     def any(self) -> Value:
         """Whether any lane of a mask is set."""
         return self.view(integer(self.lanes, signed=False)).differs(0)

@@ -40,7 +40,7 @@ def call(describe: Describe, name: str, x: Any, out: Any, arguments: tuple[Any, 
     if out is not None:
         executable.run_into((x,), (arrays.view_writable(out, "out"),))
         return out
-    result = _ndarray(*executable.allocations[0])
+    result = executable.allocators[0]()
     executable.run_dense(x, result)
     return result if kind is None else kind.wrap(result)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lanewise._core.arrays import Array, layout_of
+from lanewise._core.arrays import Array, allocator, layout_of
 from lanewise._core.layout import Layout
 from lanewise._core.operation import Operation
 from lanewise._core.overlap import may_overlap, overlaps_itself
@@ -22,17 +22,17 @@ class Executable:
     def __init__(self, operation: Operation) -> None:
         self.operation = operation
         self.outputs = operation.outputs
-        self.allocations = [(o.shape, o.dtype.to_numpy(), None, 0, o.strides) for o in self.outputs]
+        self.allocators = [allocator(layout) for layout in self.outputs]
         self._runners: dict[object, Runner] = {}
 
     @functools.cached_property
     def run_dense(self) -> Runner:
-        """Writes to arrays that were made from `allocations`."""
+        """Writes to arrays that were made from `allocators`."""
         return self._load(self.outputs)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         # Allocating comes first, so that a result too large fails before any compiling.
-        results = [np.ndarray(*allocation) for allocation in self.allocations]
+        results = [allocate() for allocate in self.allocators]
         self.run_dense(*inputs, *results)
         return results
 

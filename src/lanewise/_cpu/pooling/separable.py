@@ -5,7 +5,7 @@ They differ in what their lanes are: `channels`, whole `planes`, or neighbours a
 
 from __future__ import annotations
 
-import math
+import math, os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -27,9 +27,17 @@ _LARGE_TILE_BYTES = 1 << 20  # Above it, reading the overlap again is better tha
 _PLANES_BYTES = 96 << 10
 
 
+class ShortWindows(NamedTuple):
+    """Windows that are few enough cells along every axis to be unrolled."""
+
+    windows: tuple[tuple[int, int], ...]  # Size and stride.
+    masks_padding: bool  # If not, the nearest real cell is read again in its place.
+
+
 class Separable(NamedTuple):
     # For each axis, whether windows share partial results. Otherwise each is reduced by itself.
     shares: tuple[bool, ...]
+    short: ShortWindows | None
     channels: int = 0  # Baked in unless they are the lanes.
 
 
@@ -66,23 +74,21 @@ def doubles(windows: Windows) -> bool:
 
 
 def channels(problem: Problem) -> Launch:
-    shares = tuple(map(_scans, problem.windows))
-    reduction = problem.reduction(_gather_depth(problem.windows))
+    short = _short(problem, problem.windows, if_shared=True)
+    shares = tuple(bool(short) or _scans(windows) for windows in problem.windows)
+    reduction = problem.reduction(_short_depth(short) if short else _gather_depth(problem.windows))
     lanes = lanes_within(reduction.lanes(problem.target), problem.channels)
-    # A scan wants a long axis in cache; a plain reduction wants long reads.
-    width = 128 if any(shares) else _TILE_BYTES
+    # Sharing wants long axes in cache; a plain reduction wants long reads.
+    width = int(os.environ.get("CT",128)) if any(shares) and shares != (bool(short),) else _TILE_BYTES
     channel_tile = even_tile(problem.channels, max(width // reduction.state_bytes, lanes), lanes)
-
-    def elements(tile: Sequence[int]) -> int:
-        return math.prod(map(_held, problem.windows, shares, tile)) * channel_tile
-
     tile = _tile(problem, shares, lambda tile: _traffic(problem, shares, tile, channel_tile))
+    elements = math.prod(map(_held, problem.windows, shares, tile)) * channel_tile
+    if short and len(tile) == 1:
+        elements = 0
     tasks = _tile_count(problem, tile) * problem.planes * pieces(problem.channels, channel_tile)
-    scratch = 2 * elements(tile) * reduction.state_bytes + _table_bytes(tile)
-    spec = problem.spec(reduction, lanes, Separable(shares))
-    return problem.launch(
-        "channels", spec, (*tile, channel_tile, elements(tile)), tasks, scratch, 2
-    )
+    scratch = 2 * elements * reduction.state_bytes + _table_bytes(tile)
+    spec = problem.spec(reduction, lanes, Separable(shares, short))
+    return problem.launch("channels", spec, (*tile, channel_tile, elements), tasks, scratch, 2)
 
 
 def planes(problem: Problem) -> Launch:
@@ -93,15 +99,16 @@ def planes(problem: Problem) -> Launch:
     tasks = problem.planes // last * pieces(last, lanes)
     scratch = 2 * elements * reduction.state_bytes + _table_bytes(totals)
     scratch += 8 * (math.prod(totals) * problem.channels + max(lanes, 4))
-    strategy = Separable(tuple(map(_overlaps, problem.windows)), problem.channels)
+    strategy = Separable(tuple(map(_overlaps, problem.windows)), _short(problem, problem.windows), problem.channels)
     spec = problem.spec(reduction, lanes, strategy)
     return problem.launch("planes", spec, (elements,), tasks, scratch, 2)
 
 
 def lines(problem: Problem) -> Launch:
     *outer, inner = problem.windows
-    shares = (*map(_scans, outer), doubles(inner))
-    depth = _gather_depth(outer)
+    short = _short(problem, outer, if_shared=True)
+    shares = (*(bool(short) or _scans(windows) for windows in outer), doubles(inner))
+    depth = _short_depth(short) if short else _gather_depth(outer)
     depth += 3 * pieces(inner.size.bit_length(), 2) if shares[-1] else run_depth(problem)
     reduction = problem.reduction(depth)
     lanes, width = reduction.lanes(problem.target), problem.channels
@@ -119,11 +126,27 @@ def lines(problem: Problem) -> Launch:
     elements = (math.prod(map(_held, outer, shares, tile)) + 1) * pitch(tile[-1]) + 4 * lanes
     scratch = 2 * elements * reduction.state_bytes + _table_bytes(tile)
     scratch += run_scratch(reduction, lanes, width) + 8 * (tile[-1] * width + max(lanes, 4))
-    spec = problem.spec(reduction, lanes, Separable(shares, width))
+    spec = problem.spec(reduction, lanes, Separable(shares, short, width))
     words = (*tile, pitch(tile[-1]), elements)
     return problem.launch(
         "lines", spec, words, _tile_count(problem, tile) * problem.planes, scratch, 2
     )
+
+
+def _short(problem: Problem, axes: Sequence[Windows], if_shared: bool = False) -> ShortWindows | None:
+    reduction = problem.reduction(depth=1)
+    if not (axes and reduction.is_light) or len(axes) > 3:
+        return None
+    if not all(w.is_sliding and w.dilation == 1 and w.size <= 16 and w.step <= 4 for w in axes):
+        return None
+    if if_shared and not any(w.size > w.step for w in axes):
+        return None
+    masks = not reduction.is_idempotent and any(w.is_padded for w in axes)
+    return ShortWindows(tuple((w.size, w.step) for w in axes), masks)
+
+
+def _short_depth(short: ShortWindows) -> int:
+    return sum((size - 1).bit_length() for size, _ in short.windows)
 
 
 def _overlaps(windows: Windows) -> bool:
@@ -145,6 +168,8 @@ def _gather_depth(axes: Sequence[Windows]) -> int:
 
 
 def _planes_depth(problem: Problem) -> int:
+    if short := _short(problem, problem.windows):
+        return _short_depth(short)
     return sum(min(windows.size, windows.length) for windows in problem.windows)
 
 
@@ -170,7 +195,7 @@ def _tile(
 ) -> list[int]:
     """Halves the outermost axes first, but not so far that overlap is most of what is read."""
     tile = [windows.total for windows in problem.windows]
-    for budget, windows_across in ((_TILE_BYTES, 4), (_LARGE_TILE_BYTES, 1)):
+    for budget, windows_across in ((int(os.environ.get("TB",_TILE_BYTES)), 4), (_LARGE_TILE_BYTES, 1)):
         for axis, windows in enumerate(problem.windows):
             least = pieces(windows_across * windows.extent, windows.step) if shares[axis] else 1
             least = max(least, least_inner) if axis == len(tile) - 1 else least

@@ -1,10 +1,11 @@
-"""Sizes the two kernels that unroll a small window: `pixels` and `rows`."""
+"""Sizes the two kernels that unroll a whole window: `pixels` and `rows`."""
 
 from __future__ import annotations
 
-import math
+import math, os
 from typing import NamedTuple
 
+from lanewise._core.geometry import Windows
 from lanewise._core.reduction import Reduction
 from lanewise._cpu.pooling.problem import (
     FEW_CHANNELS,
@@ -16,9 +17,9 @@ from lanewise._cpu.pooling.problem import (
 from lanewise._runtime.recipe import Launch
 
 _SEGMENT_BYTES = 32 << 10
+_PREFETCH_BYTES = 4 << 10
 _MOST_CELLS = 27
-_SLACK = 64  # Clearing writes whole vectors.
-_BLOCK = 4  # Neighbouring outputs that share their loads.
+_SLACK = 128  # Lines are filled a whole vector at a time.
 
 
 class Unrolled(NamedTuple):
@@ -27,47 +28,72 @@ class Unrolled(NamedTuple):
     dilation: int
     is_padded: bool
     masks_padding: bool  # If not, the nearest real cell is read again in its place.
-    block: int
-    channels: int = 0  # Only `rows` bakes them in.
+    block: int  # Neighbouring output lines that share their input lines.
+    block_stride: int
+    channels: int  # 0 where they are not baked in.
+    pf: int = 0
+
+    @property
+    def span(self) -> int:
+        return (self.sizes[-1] - 1) * self.dilation + 1
+
+    @property
+    def heights(self) -> tuple[int, ...]:
+        """How many input lines a block reads along each outer axis."""
+        *others, last = self.sizes[:-1] or (1,)
+        return (*others, last + (self.block - 1) * self.block_stride)[: len(self.sizes) - 1]
+
+    @property
+    def skims(self) -> bool:
+        """Whether each window's first `stride` taps, and all of the last one's, are every cell."""
+        return self.dilation == 1 and self.sizes[-1] > self.stride
 
 
 def fits_pixels(problem: Problem) -> bool:
-    return problem.channels > FEW_CHANNELS and _is_small(problem, longest_stride=8)
+    pixel_bytes = problem.pooled[-1].source_step * problem.statistic.source.itemsize
+    is_wide = problem.channels > FEW_CHANNELS
+    is_short = max(pixel_bytes, problem.channels) <= _SEGMENT_BYTES
+    return is_wide and is_short and _is_small(problem, longest_stride=9)
 
 
 def fits_rows(problem: Problem) -> bool:
-    return problem.channels <= FEW_CHANNELS and _is_small(problem, longest_stride=4)
+    if problem.channels > FEW_CHANNELS or not _is_small(problem, longest_stride=4):
+        return False
+    inner, (lanes, group) = problem.windows[-1], _row_lanes(problem)
+    first, stop = _inside(inner)
+    has_room = stop - first >= group or inner.total <= 2 * group
+    return lanes >= 2 and group <= inner.total and has_room and max(first, inner.total - stop) <= group
 
 
 def pixels(problem: Problem) -> Launch:
-    reduction, (*outer, inner) = _reduction(problem), problem.windows
+    reduction, (inner, source_step, result_step) = _reduction(problem), problem.pooled[-1]
     lanes = lanes_within(reduction.lanes(problem.target), problem.channels)
-    block = _BLOCK if reduction.parts == 1 else 1
-    elements = _SEGMENT_BYTES // reduction.source.itemsize
-    channel_tile = even_tile(problem.channels, elements // _BLOCK, lanes)
-    segment = even_tile(inner.total, 4 * elements // (channel_tile * inner.step), block)
-    tasks = pieces(problem.channels, channel_tile) * pieces(inner.total, segment)
-    tasks *= problem.planes * math.prod(windows.total for windows in outer)
-    spec = problem.spec(reduction, lanes, _unrolled(problem, block))
-    return problem.launch("pixels", spec, (channel_tile, segment), tasks, effort=_effort(problem))
+    window = _unrolled(problem, channels=0)
+    pixel_bytes = max(source_step, problem.channels) * reduction.source.itemsize
+    segment = even_tile(inner.total, 4 * _SEGMENT_BYTES // (pixel_bytes * inner.step))
+    first, stop = _inside(inner)
+    stop = min(stop, inner.total - (window.skims and problem.screen))
+    is_flat = inner.step == 1 and source_step == result_step == problem.channels
+    line_bytes = inner.span(segment) * pixel_bytes + _SLACK
+    words = (segment, line_bytes, _ahead(problem, window), first, stop, is_flat)
+    spec, scratch = problem.spec(reduction, lanes, window), line_bytes * window.masks_padding
+    return problem.launch("pixels", spec, words, _tasks(problem, window, segment), scratch, _effort(window))
 
 
 def rows(problem: Problem) -> Launch:
-    reduction, (*outer, inner) = _reduction(problem), problem.windows
-    lanes, channels = reduction.lanes(problem.target), problem.channels
-    group = math.lcm(lanes, channels) // channels
-    slides = bool(outer) and outer[-1].size > 1 and outer[-1].step == outer[-1].dilation == 1
-    block = _BLOCK if slides and inner.step == 1 and reduction.parts == 1 else 1
-    pixel_bytes = channels * reduction.source.itemsize
+    reduction, inner, (lanes, group) = _reduction(problem), problem.windows[-1], _row_lanes(problem)
+    window = _unrolled(problem, problem.channels)
+    pixel_bytes = problem.channels * reduction.source.itemsize
     segment = even_tile(inner.total, _SEGMENT_BYTES // (pixel_bytes * inner.step), group)
-    counts = [windows.total for windows in outer]
-    counts[-1:] = [pieces(count, block) for count in counts[-1:]]
-    tasks = pieces(inner.total, segment) * problem.planes * math.prod(counts)
-    lines = math.prod(windows.size for windows in outer) * block
+    first, stop = _inside(inner)
+    has_right = stop < inner.total or stop - first < group or (window.skims and problem.screen)
+    has_left = first > 0 or stop - first < group
+    middle = (group * has_left, inner.total - group * has_right, stop - group)
     line_bytes = inner.span(segment + 4 * group) * pixel_bytes + _SLACK
-    spec = problem.spec(reduction, lanes, _unrolled(problem, block)._replace(channels=channels))
-    words = (segment, line_bytes)
-    return problem.launch("rows", spec, words, tasks, lines * line_bytes, _effort(problem))
+    words = (segment, line_bytes, _ahead(problem, window), *middle)
+    spec = problem.spec(reduction, lanes, window)
+    scratch = (math.prod(window.heights) + 1) * line_bytes
+    return problem.launch("rows", spec, words, _tasks(problem, window, segment), scratch, _effort(window))
 
 
 def _is_small(problem: Problem, longest_stride: int) -> bool:
@@ -88,13 +114,46 @@ def _reduction(problem: Problem) -> Reduction:
     return problem.reduction(depth, bakes_count=True)
 
 
-def _unrolled(problem: Problem, block: int) -> Unrolled:
-    inner, sizes = problem.windows[-1], tuple(windows.size for windows in problem.windows)
+def _row_lanes(problem: Problem) -> tuple[int, int]:
+    """The lanes, and the fewest pixels that fill whole vectors of them."""
+    channels, total = problem.channels, problem.windows[-1].total
+    room = total if channels == 3 else total * channels
+    lanes = lanes_within(_reduction(problem).lanes(problem.target), room)
+    return lanes, math.lcm(lanes, channels) // channels
+
+
+def _inside(windows: Windows) -> tuple[int, int]:
+    """The range of windows that touch no padding."""
+    first = max(pieces(-windows.offset, windows.step), 0)
+    stop = (windows.length - windows.extent - windows.offset) // windows.step + 1
+    return min(first, windows.total), max(min(stop, windows.total), 0)
+
+
+def _unrolled(problem: Problem, channels: int) -> Unrolled:
+    (*outer, inner), reduction = problem.windows, _reduction(problem)
     is_padded = any(windows.is_padded for windows in problem.windows)
     # Only without dilation is the nearest real cell sure to be in the window.
-    rereads = _reduction(problem).is_idempotent and all(w.dilation == 1 for w in problem.windows)
-    return Unrolled(sizes, inner.step, inner.dilation, is_padded, is_padded and not rereads, block)
+    rereads = reduction.is_idempotent and all(w.dilation == 1 for w in problem.windows)
+    block, block_stride = 1, 1
+    if outer and outer[-1].size > outer[-1].step and outer[-1].dilation == reduction.parts == 1:
+        wanted = int(os.environ.get("B", 4)) if outer[-1].step == inner.step == 1 else 1 if channels else int(os.environ.get("B2", 2))
+        if 1 < wanted <= outer[-1].total and outer[-1].step <= 2:
+            block, block_stride = wanted, outer[-1].step
+    sizes = tuple(windows.size for windows in problem.windows)
+    masks = is_padded and not rereads
+    return Unrolled(sizes, inner.step, inner.dilation, is_padded, masks, block, block_stride, channels, int(os.environ.get("PF", 1)))
 
 
-def _effort(problem: Problem) -> int:
-    return pieces(math.prod(windows.size for windows in problem.windows), 8)
+def _ahead(problem: Problem, window: Unrolled) -> int:
+    """Hardware prefetch loses track of several lines in one page, so short ones are fetched early."""
+    return int(os.environ.get("D", _PREFETCH_BYTES))
+
+
+def _tasks(problem: Problem, window: Unrolled, segment: int) -> int:
+    *outer, inner = (windows.total for windows in problem.windows)
+    outer[-1:] = [pieces(total, window.block) for total in outer[-1:]]
+    return pieces(inner, segment) * problem.planes * math.prod(outer)
+
+
+def _effort(window: Unrolled) -> int:
+    return pieces(math.prod(window.sizes), 8)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os, math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -22,7 +23,13 @@ def _lanes(problem: Problem) -> int:
     return problem.reduction(depth=1).lanes(problem.target)
 
 
+def _pixels_suit(problem: Problem) -> bool:
+    return not os.environ.get("SEP") and math.prod(w.size / w.step for w in problem.windows) <= 12
+
+
 def _rows_suit(problem: Problem) -> bool:
+    if not _pixels_suit(problem):
+        return False
     *outer, inner = problem.windows
     if not outer and inner.is_whole and inner.length > 4:
         return False
@@ -31,6 +38,8 @@ def _rows_suit(problem: Problem) -> bool:
 
 
 def _planes_suit(problem: Problem) -> bool:
+    if os.environ.get("SEP") == "2":
+        return False
     run = min(problem.windows[-1].size, problem.windows[-1].length) * problem.channels
     return not (_runs_suit(problem) and runs.fits_runs(problem) and run >= 2 * _lanes(problem))
 
@@ -44,7 +53,7 @@ def _always(problem: Problem) -> bool:
 
 
 STRATEGIES = (
-    Strategy("pixels", "channels_last", small_windows.fits_pixels, _always, small_windows.pixels),
+    Strategy("pixels", "channels_last", small_windows.fits_pixels, _pixels_suit, small_windows.pixels),
     Strategy("rows", None, small_windows.fits_rows, _rows_suit, small_windows.rows),
     Strategy("planes", None, separable.fits_planes, _planes_suit, separable.planes),
     Strategy("runs", None, runs.fits_runs, _runs_suit, runs.runs),

@@ -61,14 +61,21 @@ class Reducer(ABC):
         """One value for each output. `count` is needed only if the divisor is "counted"."""
 
     def fold(self, cells: Sequence[Value]) -> State:
-        """Reduces cells as they were loaded. Every cell must pass through here."""
+        """Reduces cells as they were loaded."""
         return self.merge([self.lift(vector) for vector in cells])
 
     def merge(self, states: Sequence[State]) -> State:
         return pairwise(states, self.combine)
 
+    def absorb(self, cells: Sequence[Value]) -> State:
+        self.inspect(cells)
+        return self.fold(cells)
+
+    def inspect(self, cells: Sequence[Value]) -> None:  # noqa: B027
+        """Every cell that a launch reads must pass through here, at least once."""
+
     def alarm(self) -> Value | None:
-        """Whether the cells folded so far broke an assumption, so that the results are void."""
+        """Whether the cells inspected so far broke an assumption, so that the results are void."""
         return None
 
     def _cell_with_bits(self, bits: int) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 from lanewise._core.dtypes import I16, DType, integer
 from lanewise._core.reduction import Reduction
 from lanewise._ir import Value, Variable, maximum, minimum, select, unordered
-from lanewise._math.reducers.base import Reducer, State, pairwise
+from lanewise._math.reducers.base import Reducer, State
 
 
 class Extreme(Reducer):
@@ -50,14 +51,12 @@ class ScreenedExtreme(Extreme):
         flags = integer(reduction.source.bits, signed=True)
         self._seen = Variable(self.builder.constant(0, flags, lanes))
 
-    def fold(self, cells: Sequence[Value]) -> State:
+    def inspect(self, cells: Sequence[Value]) -> None:
         # A sum carries any NaN, and runs on ports that the maxima leave idle. Infinities of
         # both signs raise a false alarm, which costs only time.
-        half = len(cells) // 2
-        sums = [pairwise(side, operator.add) for side in (cells[:half] or cells, cells[half:])]
+        sums = [functools.reduce(operator.add, side) for side in (cells[::2], cells[1::2] or cells)]
         seen = self._seen.value
         self._seen.value = seen | select(unordered(*sums), seen.constant(-1), 0)
-        return super().fold(cells)
 
     def alarm(self) -> Value:
         return (self._seen.value < 0).any()

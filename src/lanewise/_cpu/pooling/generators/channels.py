@@ -7,6 +7,7 @@ from typing import Any
 from lanewise._core.target import Target
 from lanewise._cpu.pooling.generators.frame import Frame
 from lanewise._cpu.pooling.generators.gather import gather
+from lanewise._cpu.pooling.generators.passes import Passes, Tile
 from lanewise._cpu.pooling.generators.slide import slide_axes
 from lanewise._cpu.pooling.generators.table import WindowTable
 from lanewise._cpu.pooling.generators.tile import each_output
@@ -18,7 +19,7 @@ from lanewise._ir import minimum
 
 def generate(spec: Spec, target: Target) -> Any:
     assert isinstance(spec.strategy, Separable)
-    frame, scans = Frame(spec, target), spec.strategy.shares
+    frame, (scans, short, _) = Frame(spec, target), spec.strategy
     b, lanes = frame.b, frame.lanes
     tile = [next(frame.words) for _ in frame.axes]
     channel_tile, elements = next(frame.words), next(frame.words)
@@ -28,19 +29,31 @@ def generate(spec: Spec, target: Target) -> Any:
 
     with frame.tasks(grid) as indices:
         for table, index, scan in zip(tables, indices[spec.batch_rank :], scans, strict=False):
-            table.load(index, pivots=scan)
+            table.load(index, pivots=scan and not short)
         first = minimum(indices[-1] * channel_tile, frame.channels - lanes)
         width = minimum(channel_tile, frame.channels - first)
         pitch = tiles(width, lanes) * lanes
         source, result = frame.plane(indices[: spec.batch_rank])
 
-        shape = gather(frame, source.at(first), tables, scans, width, buffers[0], pitch)
-        passes = [(axis, table, True) for axis, table in enumerate(tables) if scans[axis]]
-        pooled, _ = slide_axes(frame, buffers, shape, pitch, passes)
-        with each_output(frame, tables) as output:
-            count = frame.count(output.counted)
-            states, pixel = pooled.at(output.number * pitch), result.at(first + output.offset)
-            with b.loop(0, width, lanes) as slot:
-                value = frame.reducer.finish(states.at(slot).load(lanes), count)
-                pixel.at(minimum(slot, width - lanes)).store(value)
+        source, result = source.at(first), result.at(first)
+        if short:
+            for table in tables:
+                source = source.at(table.start * table.axis.source_step)
+                result = result.at(table.first * table.axis.result_step)
+            Passes(frame, tables, short, width).run(
+                Tile(source, [axis.source_step for axis in frame.axes], is_scratch=False),
+                buffers,
+                pitch,
+                Tile(result, [axis.result_step for axis in frame.axes], is_scratch=False),
+            )
+        else:
+            shape = gather(frame, source, tables, scans, width, buffers[0], pitch)
+            scanned = [(axis, table, True) for axis, table in enumerate(tables) if scans[axis]]
+            pooled, _ = slide_axes(frame, buffers, shape, pitch, scanned)
+            with each_output(frame, tables) as output:
+                count = frame.count(output.counted)
+                states, pixel = pooled.at(output.number * pitch), result.at(output.offset)
+                with b.loop(0, width, lanes) as slot:
+                    value = frame.reducer.finish(states.at(slot).load(lanes), count)
+                    pixel.at(minimum(slot, width - lanes)).store(value)
     return frame.finish()

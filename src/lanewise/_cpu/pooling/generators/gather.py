@@ -34,7 +34,7 @@ def gather(
 
     def accumulate(rows: Sequence[Source], is_first: Value) -> None:
         def emit(cells: Cells, offset: Value) -> None:
-            state = [Variable(p) for p in reducer.fold([r.at(offset).load(lanes) for r in rows])]
+            state = [Variable(p) for p in reducer.absorb([r.at(offset).load(lanes) for r in rows])]
             with b.when(~is_first):
                 both = reducer.combine(cells.load(lanes), tuple(part.value for part in state))
                 for part, value in zip(state, both, strict=True):
@@ -67,7 +67,7 @@ def gather(
                 reduce(at, windows, Variable(b.constant(0).equals(0)))
             else:
                 each_vector(
-                    lambda cells, offset: cells.store(reducer.fold([at.at(offset).load(lanes)]))
+                    lambda cells, offset: cells.store(reducer.absorb([at.at(offset).load(lanes)]))
                 )
             after_line(target.at(position.value))
             position.value += pitch

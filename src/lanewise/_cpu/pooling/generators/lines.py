@@ -13,6 +13,7 @@ from lanewise._cpu.pooling.generators.cells import Cells, Source
 from lanewise._cpu.pooling.generators.doubling import double
 from lanewise._cpu.pooling.generators.frame import Frame
 from lanewise._cpu.pooling.generators.gather import gather
+from lanewise._cpu.pooling.generators.passes import Passes, Tile
 from lanewise._cpu.pooling.generators.slide import slide_axes
 from lanewise._cpu.pooling.generators.table import Bounds, WindowTable
 from lanewise._cpu.pooling.generators.tile import each_output
@@ -47,7 +48,7 @@ class _Lines:
     def __init__(self, spec: Spec, target: Target) -> None:
         assert isinstance(spec.strategy, Separable)
         self.frame = frame = Frame(spec, target)
-        (*self.scans, self.doubles), self.channels = spec.strategy
+        (*self.scans, self.doubles), self.short, self.channels = spec.strategy
         tile = [next(frame.words) for _ in frame.axes]
         self.pitch, elements = next(frame.words), next(frame.words)
         self.buffers = frame.reserve(elements), frame.reserve(elements)
@@ -63,13 +64,11 @@ class _Lines:
             for table, index, scan in zip(
                 self.outer, indices[batch_rank:], self.scans, strict=True
             ):
-                table.load(index, pivots=scan)
+                table.load(index, pivots=scan and not self.short)
             inner.load(inner_index, bounds=not self.doubles or frame.is_counted)
             source, result = frame.plane(indices[:batch_rank])
             origin = inner.axis.start(inner.first) if self.doubles else inner.start
-            shape = self._gather(source, origin)
-            passes = [(axis, t, True) for axis, t in enumerate(self.outer) if self.scans[axis]]
-            pooled, spare = slide_axes(frame, self.buffers, shape, self.pitch, passes)
+            pooled, spare = self._pool_outer_axes(source, origin)
             result = result.at(inner.first * self.channels)
             if self.doubles:
                 self._double(pooled.at(frame.lanes), spare.at(frame.lanes), origin, result)
@@ -77,7 +76,7 @@ class _Lines:
                 self._reduce_runs(pooled.at(frame.lanes - origin * self.channels), result)
         return frame.finish()
 
-    def _gather(self, source: Source, origin: Value) -> list[Value]:
+    def _pool_outer_axes(self, source: Source, origin: Value) -> tuple[Cells, Cells]:
         frame, lanes, inner, channels = self.frame, self.frame.lanes, self.inner, self.channels
         first = minimum(inner.start * channels, inner.axis.length * channels - lanes)
         length = maximum(inner.stop * channels - first, lanes)
@@ -86,10 +85,21 @@ class _Lines:
         def settle(line: Cells) -> None:
             line.at(length - lanes).store(line.at(last_slot).load(lanes))
 
-        target = self.buffers[0].at(lanes + first - origin * channels)
-        return gather(
-            frame, source.at(first), self.outer, self.scans, length, target, self.pitch, settle
-        )
+        source, indent = source.at(first), lanes + first - origin * channels
+        if not self.short:
+            target = self.buffers[0].at(indent)
+            shape = gather(frame, source, self.outer, self.scans, length, target, self.pitch, settle)
+            scanned = [(axis, t, True) for axis, t in enumerate(self.outer) if self.scans[axis]]
+            return slide_axes(frame, self.buffers, shape, self.pitch, scanned)
+        for table in self.outer:
+            source = source.at(table.start * table.axis.source_step)
+        tile = Tile(source, [table.axis.source_step for table in self.outer], is_scratch=False)
+        indented = [buffer.at(indent) for buffer in self.buffers]
+        Passes(frame, self.outer, self.short, length).run(tile, indented, self.pitch)
+        last = (len(self.outer) - 1) % 2
+        with each_output(frame, self.outer) as line:
+            settle(indented[last].at(line.number * self.pitch))
+        return self.buffers[last], self.buffers[1 - last]
 
     def _reduce_runs(self, pooled: Cells, result: Cells) -> None:
         with each_output(self.frame, self.outer) as line:

@@ -1,87 +1,95 @@
-"""Small windows, channels last. Lanes are channels; a block of pixels shares its columns."""
+"""Small windows, channels last. Lanes are channels."""
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
+from lanewise._core.dtypes import integer
 from lanewise._core.target import Target
+from lanewise._cpu.pooling.generators.blocks import Block, Blocks
+from lanewise._cpu.pooling.generators.cells import Source
 from lanewise._cpu.pooling.generators.frame import Frame
-from lanewise._cpu.pooling.generators.unrolled import (
-    Line,
-    mask_padding,
-    sliding_merges,
-    spread,
-    sweep,
-    taps,
-)
 from lanewise._cpu.pooling.problem import Spec
 from lanewise._cpu.pooling.small_windows import Unrolled
-from lanewise._cpu.tasks import tiles
-from lanewise._ir import Value, maximum, minimum
+from lanewise._ir import Value, Variable, convert, minimum, select
 from lanewise._math.reducers import State
 
 
 def generate(spec: Spec, target: Target) -> Any:
-    frame, window = Frame(spec, target), spec.strategy
-    assert isinstance(window, Unrolled)
-    b, reducer, lanes, (*outer, inner) = frame.b, frame.reducer, frame.lanes, frame.axes
-    channel_tile, segment = next(frame.words), next(frame.words)
-    grid = [tiles(frame.channels, channel_tile), tiles(inner.total, segment)]
-    grid += [*frame.batch_totals, *(axis.total for axis in outer)]
-    size, stride, block = window.sizes[-1], window.stride, window.block
+    return _Pixels(spec, target).generate()
 
-    with frame.tasks(grid) as (channel_index, segment_index, *indices):
-        source, result = frame.plane(indices[: spec.batch_rank])
-        lines, outer_count = [Line(source, b.constant(0))], b.constant(1)
-        for axis, index, height in zip(
-            outer, indices[spec.batch_rank :], window.sizes, strict=False
-        ):
-            lines = spread(lines, axis, taps(axis, index, height), window.is_padded)
-            result = result.at(index * axis.result_step)
-            outer_count *= axis.counted(axis.start(index), axis.start(index) + height)
-        first_channel = channel_index * channel_tile
-        last_channel = minimum(first_channel + channel_tile, frame.channels)
 
-        def emit_block(first: Value, is_edge: bool) -> None:
-            if is_edge:
-                first = maximum(minimum(first, inner.total - block), 0)
-            start = inner.start(first)
-            outputs = [first + pixel for pixel in range(block)]
-            if is_edge:
-                outputs = [minimum(output, inner.total - 1) for output in outputs]
-            starts = [start + pixel * stride for pixel in range(block)]
-            counts = [
-                frame.count(
-                    outer_count * (maximum(inner.counted(at, at + size), 1) if is_edge else size)
-                )
-                for at in starts
-            ]
-            with b.loop(first_channel, last_channel, lanes) as unclamped:
-                channel = minimum(unclamped, frame.channels - lanes)
-                if is_edge:
-                    rows = [line.source.at(channel).opaque() for line in lines]
-                else:
-                    corner = start * inner.source_step + channel
-                    rows = [line.source.at(corner).opaque() for line in lines]
+class _Pixels:
+    def __init__(self, spec: Spec, target: Target) -> None:
+        assert isinstance(spec.strategy, Unrolled)
+        self.frame, self.window = Frame(spec, target), spec.strategy
+        self.blocks, self.inner = Blocks(self.frame, self.window), self.frame.axes[-1]
+        self.inside_start, self.inside_stop, self.is_flat = itertools.islice(self.frame.words, 3)
 
-                def column(offset: int) -> State:
-                    cell = inner.clamp(start + offset) if is_edge else b.constant(offset)
-                    cells = [row.at(cell * inner.source_step).load(lanes) for row in rows]
-                    if is_edge and window.masks_padding:
-                        outside = inner.outside(start + offset)
-                        cells = [
-                            mask_padding(reducer, vector, outside, line.outside)
-                            for vector, line in zip(cells, lines, strict=True)
-                        ]
-                    return reducer.fold(cells)
+    def generate(self) -> Any:
+        frame, b, inner = self.frame, self.frame.b, self.inner
 
-                state_from = sliding_merges(reducer, column, size, window.dilation)
-                values = [reducer.finish(state_from(p * stride), counts[p]) for p in range(block)]
-                # Backwards: past the end of a short line, outputs fall on the last real one.
-                for output, value in reversed(list(zip(outputs, values, strict=True))):
-                    result.at(channel).at(output * inner.result_step).store(value)
+        def reads(first: Value, last: Value) -> tuple[Value, Value]:
+            return inner.clamp(inner.start(first)) * inner.source_step, b.constant(0)
 
-        first = segment_index * segment
-        last = minimum(first + segment, inner.total)
-        sweep(frame, first, last, block, stride, lines if window.masks_padding else [], emit_block)
-    return frame.finish()
+        has_edges = self.window.is_padded or (self.window.skims and frame.reduction.nans == "screen")
+        with self.blocks.each(reads, strays=False) as block:
+            if not has_edges:
+                self._inside(block, block.first, block.last)
+            else:
+                pixel, stop = Variable(block.first), minimum(self.inside_stop, block.last)
+                with b.repeat_while(lambda: pixel.value < block.last):
+                    inside, edge = b.branch((pixel.value >= self.inside_start) & (pixel.value < stop))
+                    with inside:
+                        self._inside(block, pixel.value, stop)
+                        pixel.value = stop
+                    with edge:
+                        self._pixel(block, pixel.value, frame.channels, is_edge=True)
+                        pixel.value += 1
+        return frame.finish()
+
+    def _inside(self, block: Block, first: Value, last: Value) -> None:
+        # With stride 1, dense pixels are one long pixel, and only the last has a ragged end.
+        together = select(self.is_flat > 0, last - first, 1) if self.window.stride == 1 else 1
+        with self.frame.b.loop(first, last, together) as pixel:
+            self._pixel(block, pixel, self.frame.channels * together, is_edge=False)
+
+    def _pixel(self, block: Block, pixel: Value, width: Value, is_edge: bool) -> None:
+        frame, window, inner, lanes = self.frame, self.window, self.inner, self.frame.lanes
+        reducer, start = frame.reducer, inner.start(pixel)
+        cells = [start + tap for tap in range(0, window.span, window.dilation)]
+        offsets = [(inner.clamp(cell) if is_edge else cell) * inner.source_step for cell in cells]
+        counted = inner.counted(start, start + window.span) if is_edge else frame.b.constant(len(cells))
+        counts = [frame.count(count, counted) for count in block.counts]
+        bits = integer(frame.source.dtype.bits, signed=True)
+        # Opaque, because LLVM makes a branch of a select on a scalar.
+        masks = [
+            convert(inner.outside(cell).opaque(), bits).splat(lanes)
+            for cell in (cells if is_edge and window.masks_padding else [])
+        ]
+        inspected = window.stride if window.skims and not is_edge else len(cells)
+
+        with frame.b.loop(0, width, lanes) as unclamped:
+            channel = minimum(unclamped, width - lanes)
+            places = [(channel + offset).opaque() for offset in offsets]
+            seen: list[Value] = []
+
+            def load(line: Source, tap: int) -> Value:
+                vector = line.at(places[tap]).load(lanes)
+                seen.extend([vector] * (tap < inspected))
+                if not masks:
+                    return vector
+                neutral = reducer.padding().view(bits) & masks[tap]
+                return (vector.view(bits) & ~masks[tap] | neutral).view(vector.dtype)
+
+            def across(lines: list[Source]) -> State:
+                state = reducer.fold([load(line, tap) for line in lines for tap in range(len(cells))])
+                return state
+
+            self.blocks.prefetch(block.lines, offsets[0] + unclamped * window.stride, lanes * window.stride)
+            place = (pixel * inner.result_step + channel).opaque()
+            states = self.blocks.merges(block.lines, across)
+            reducer.inspect(seen)
+            for result, state, count in zip(block.results, states, counts, strict=True):
+                result.at(place).store(reducer.finish(state, count))

@@ -10,6 +10,7 @@ from typing import Any
 from lanewise._core.target import Target
 from lanewise._cpu.pooling.generators.cells import Cells, Source
 from lanewise._cpu.pooling.generators.frame import Frame
+from lanewise._cpu.pooling.generators.passes import Passes, dense
 from lanewise._cpu.pooling.generators.slide import slide_axes
 from lanewise._cpu.pooling.generators.table import WindowTable
 from lanewise._cpu.pooling.generators.tile import each_output
@@ -21,7 +22,7 @@ from lanewise._ir import Pointer, Value, Variable, join, maximum, minimum, pick,
 
 def generate(spec: Spec, target: Target) -> Any:
     assert isinstance(spec.strategy, Separable)
-    frame, (overlaps, channels) = Frame(spec, target), spec.strategy
+    frame, (overlaps, short, channels) = Frame(spec, target), spec.strategy
     b, lanes, batch = frame.b, frame.lanes, frame.batch[-1]
     elements = next(frame.words)
     buffers = frame.reserve(elements), frame.reserve(elements)
@@ -39,7 +40,11 @@ def generate(spec: Spec, target: Target) -> Any:
         shape = [axis.length for axis in frame.axes]
         passes = [(axis, table, overlaps[axis]) for axis, table in enumerate(tables)]
         line = b.constant(channels * lanes)
-        pooled, _ = slide_axes(frame, buffers, shape, line, passes)
+        if short:
+            Passes(frame, tables, short, line).run(dense(buffers[0], shape, line), buffers[::-1], line)
+            pooled = buffers[len(tables) % 2]
+        else:
+            pooled, _ = slide_axes(frame, buffers, shape, line, passes)
         _transpose_out(frame, pooled, counts, outputs, result)
     return frame.finish()
 
@@ -71,14 +76,13 @@ def _transpose_in(frame: Frame, source: Source, cells: Value, target: Cells) -> 
     with b.loop(0, cells, block) as unclamped:
         cell = maximum(minimum(unclamped, cells - block), 0)
         at = Source(first.value, source.dtype).at(cell).opaque()
-        _prefetch(
-            source.at(lanes * step + unclamped * lanes).pointer,
-            block * lanes * source.dtype.itemsize,
-        )
+        following = source.at(lanes * step + unclamped * lanes)
+        following.pointer.prefetch(block * lanes * source.dtype.itemsize)
         pieces = [at.at(plane * pitch.value).load(block) for plane in range(lanes)]
         vectors = transpose_blocks([join(pieces[row::block]) for row in range(block)])
+        frame.reducer.inspect(vectors)
         for offset, vector in enumerate(vectors):
-            target.at((cell + offset) * lanes).store(frame.reducer.fold([vector]))
+            target.at((cell + offset) * lanes).store(frame.reducer.lift(vector))
 
 
 def _transpose_out(
@@ -114,8 +118,3 @@ def _transpose_out(
                 spill.at(plane * block).store(piece)
             with b.loop(0, lanes) as lane:
                 at.at(lane * step).store_first(spill.at(lane * block).load(block), outputs)
-
-
-def _prefetch(pointer: Pointer, size: int) -> None:
-    for offset in range(0, size, 64):
-        (pointer + offset).prefetch()

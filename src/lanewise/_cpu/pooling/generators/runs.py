@@ -22,12 +22,12 @@ class _InputReader(NamedTuple):
 
     def whole(self, offsets: Sequence[Value]) -> State:
         lanes = self.frame.lanes
-        return self.frame.reducer.fold([self.source.at(offset).load(lanes) for offset in offsets])
+        return self.frame.reducer.absorb([self.source.at(offset).load(lanes) for offset in offsets])
 
     def partial(self, offset: Value, mask: Callable[[int], Value]) -> State:
         frame, (pointer, dtype) = self.frame, self.source.at(offset)
         cells = pointer.load_before(frame.source_end, dtype, frame.lanes)
-        return frame.reducer.fold([select(mask(dtype.bits), cells, frame.reducer.padding())])
+        return frame.reducer.absorb([select(mask(dtype.bits), cells, frame.reducer.padding())])
 
 
 def generate(spec: Spec, target: Target) -> Any:
