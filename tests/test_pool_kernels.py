@@ -25,6 +25,7 @@ HABITATS = {
     "pool_pixels": ([1, 2, 2, 3], MANY, [1, 2], 23, 5),
     "pool_rows": ([1, 2, 2, 3], FEW, [1, 3], 300, 5),
     "pool_planes": ([1, 2, 2, 3], FEW, [64, 67], 19, 13),
+    "pool_equal_runs": ([1], FEW, [1, 37, 70], 900, 130),
     "pool_runs": ([1], FEW, [1, 3, 37], 900, 300),
     "pool_lines": ([1, 2, 2, 3], FEW, [1, 2], 700, 70),
     "pool_channels": ([1, 2, 2, 3, 4], [1, 3, *MANY], [1, 2], 40, 13),

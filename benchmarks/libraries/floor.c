@@ -10,6 +10,7 @@
 #define WIDTH 16
 #endif
 #define LINE 64
+#define AHEAD 4096
 #define PER_LINE (LINE / WIDTH)
 
 typedef uint64_t vector __attribute__((vector_size(WIDTH), may_alias));
@@ -17,7 +18,8 @@ typedef uint64_t vector __attribute__((vector_size(WIDTH), may_alias));
 /* Each step reads `reads` lines from each of `streams` places, then writes one line. Every line
    read reaches a store, so that the compiler can drop none. */
 static inline __attribute__((always_inline)) void
-sweep(const vector *in, size_t in_lines, vector *out, size_t out_lines, size_t streams, int mix)
+sweep(const vector *in, size_t in_lines, vector *out, size_t out_lines, size_t streams, int mix,
+      int prefetch)
 {
     size_t gap = in_lines / streams, reads = mix ? gap / out_lines : 0;
     size_t spare = mix ? gap % out_lines : 0, owed = 0, next = 0;
@@ -36,9 +38,12 @@ sweep(const vector *in, size_t in_lines, vector *out, size_t out_lines, size_t s
         if ((owed += spare) >= out_lines)
             owed -= out_lines, stop++;
         for (; next < stop; next++)
-            for (size_t s = 0; s < streams; s++)
+            for (size_t s = 0; s < streams; s++) {
+                if (prefetch)
+                    __builtin_prefetch((const char *)in + (s * gap + next) * LINE + AHEAD);
                 for (int v = 0; v < PER_LINE; v++)
                     sum[v] ^= in[(s * gap + next) * PER_LINE + v];
+            }
         for (int v = 0; v < PER_LINE; v++)
             out[line * PER_LINE + v] = sum[v];
     }
@@ -47,7 +52,7 @@ sweep(const vector *in, size_t in_lines, vector *out, size_t out_lines, size_t s
 struct job {
     const vector *in;
     vector *out;
-    size_t in_lines, out_lines, streams, mix, threads;
+    size_t in_lines, out_lines, streams, mix, prefetch, threads;
 };
 
 static void part(const struct job *job, size_t i)
@@ -59,10 +64,17 @@ static void part(const struct job *job, size_t i)
     const vector *in = job->in + in_start * PER_LINE;
     vector *out = job->out + out_start * PER_LINE;
     int mix = job->mix;
+    if (job->prefetch) {
+        if (job->streams == 1)
+            sweep(in, in_lines, out, out_lines, 1, 1, 1);
+        else
+            sweep(in, in_lines, out, out_lines, 2, 1, 1);
+        return;
+    }
     switch (job->streams) { /* constants let the loop over streams unroll */
-    case 1: sweep(in, in_lines, out, out_lines, 1, mix); break;
-    case 2: sweep(in, in_lines, out, out_lines, 2, mix); break;
-    default: sweep(in, in_lines, out, out_lines, 4, mix);
+    case 1: sweep(in, in_lines, out, out_lines, 1, mix, 0); break;
+    case 2: sweep(in, in_lines, out, out_lines, 2, mix, 0); break;
+    default: sweep(in, in_lines, out, out_lines, 4, mix, 0);
     }
 }
 

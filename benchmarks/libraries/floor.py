@@ -37,9 +37,10 @@ def setup(threads: int) -> str:
     return "floor.c"
 
 
-def _build(x: np.ndarray, out: np.ndarray, streams: int, mix: bool, threads: int) -> Call:
+def _build(x: np.ndarray, out: np.ndarray, streams: int, order: str, threads: int) -> Call:
     sizes = (x.nbytes // LINE, out.nbytes // LINE)
-    job = (ctypes.c_size_t * 7)(x.ctypes.data, out.ctypes.data, *sizes, streams, mix, threads)
+    options = (streams, order != "two passes", order == "interleaved, prefetched", threads)
+    job = (ctypes.c_size_t * 8)(x.ctypes.data, out.ctypes.data, *sizes, *options)
     job.arrays = (x, out)  # the job holds only their addresses
     return Call(partial(_library().touch, job), None)
 
@@ -49,6 +50,8 @@ def candidates(case: Case, x: np.ndarray) -> Candidates:
     size = max(math.prod(case.out_shape) * x.itemsize, LINE * _threads)
     out = aligned_empty((size,), np.dtype(np.uint8))
     # Prefetchers differ in how many streams suit them, and small arrays are quicker on one thread.
-    for streams, mix, threads in itertools.product((1, 2, 4), (True, False), {1, _threads}):
-        name = f"streams={streams} {'interleaved' if mix else 'two passes'} threads={threads}"
-        yield name, partial(_build, x, out, streams, mix, threads)
+    loops = [*itertools.product((1, 2, 4), ("interleaved", "two passes"))]
+    loops += [(streams, "interleaved, prefetched") for streams in (1, 2)]
+    for (streams, order), threads in itertools.product(loops, {1, _threads}):
+        name = f"streams={streams} {order} threads={threads}"
+        yield name, partial(_build, x, out, streams, order, threads)

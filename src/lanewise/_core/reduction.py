@@ -127,11 +127,9 @@ def _float_sum(statistic: Statistic, load: Workload) -> Reduction:
     narrow = source != F64 and result != F64
     if narrow and suffices(F32) and load.cells < 1 << 24 and ordinary_divisor:
         return total._replace(accumulator=F32, quotient=F32)
-    if narrow:
-        return total._replace(pre_add=2 if statistic.is_global else 8)
-    if suffices(F64):
+    if not narrow and suffices(F64):
         return total
-    return total._replace(two_words=True, pre_add=1 if statistic.is_global else 8)
+    return total._replace(two_words=not narrow, pre_add=2 if statistic.is_global else 8)
 
 
 def _integer_sum(statistic: Statistic, load: Workload) -> Reduction:

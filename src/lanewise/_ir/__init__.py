@@ -1,6 +1,7 @@
 """The vector builder: typed values, control flow, and every instruction-set difference."""
 
 from lanewise._ir.arithmetic import (
+    blend,
     copysign,
     floor,
     maximum,
@@ -24,6 +25,7 @@ __all__ = [
     "Pointer",
     "Value",
     "Variable",
+    "blend",
     "convert",
     "copysign",
     "floor",

@@ -12,6 +12,12 @@ def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     return chosen.like(chosen.builder.emit.select(condition.handle, chosen.handle, other.handle))
 
 
+def blend(mask: Value, if_set: Value, if_clear: Value) -> Value:
+    """Selects by the bits of an integer mask, which costs one instruction against zeros."""
+    bits = mask.dtype
+    return (if_set.view(bits) & mask | if_clear.view(bits) & ~mask).view(if_set.dtype)
+
+
 def maximum(first: Operand, second: Operand) -> Value:
     """One instruction on every target, so what it makes of a NaN is unspecified."""
     return _extremum("max", *matched(first, second))

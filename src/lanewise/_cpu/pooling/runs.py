@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from lanewise._core.geometry import sliding, unpooled
 from lanewise._core.reduction import Reduction
+from lanewise._core.target import Target
 from lanewise._cpu.pooling.problem import FEW_CHANNELS, Axis, Problem, pieces
 from lanewise._runtime.recipe import Launch
 
 RUNS_AT_ONCE = 32  # Their partial results wait in scratch memory to be reduced together.
+TOGETHER = 4
 _TASK_BYTES = 32 << 10
 
 
@@ -36,11 +38,45 @@ def runs(problem: Problem) -> Launch:
     return problem.launch("runs", spec, (tile,), tasks, scratch)
 
 
-def run_depth(problem: Problem) -> int:
-    """Four vectors at a time, then the stragglers, then across the lanes."""
+def fits_equal_runs(problem: Problem) -> bool:
+    if not fits_runs(problem) or problem.channels == 3:
+        return False
+    reduction, (windows,) = (
+        problem.reduction(_equal_depth(problem)),
+        _planes_as_windows(problem).windows,
+    )
+    lanes, length = reduction.lanes(problem.target), windows.size * problem.channels
+    if not windows.is_sliding or windows.is_padded or not 2 * problem.channels <= lanes <= length:
+        return False
+    group, _ = equal_run_group(reduction, problem.channels, problem.target)
+    return reduction.is_light and windows.total >= group and length <= 64 * lanes
+
+
+def equal_runs(problem: Problem) -> Launch:
+    reduction = problem.reduction(_equal_depth(problem))
+    problem = _planes_as_windows(problem)
+    group, _ = equal_run_group(reduction, problem.channels, problem.target)
+    spec = problem.spec(reduction, reduction.lanes(problem.target), Runs(problem.channels, True))
+    return problem.launch(
+        "equal_runs", spec, (), pieces(problem.windows[0].total, group) * problem.planes
+    )
+
+
+def equal_run_group(reduction: Reduction, channels: int, target: Target) -> tuple[int, int]:
+    """How many runs are finished together, and how many lanes their results come in."""
+    width = min(reduction.lanes(target) // channels, target.lanes(reduction.accumulator.bits))
+    return max(width // channels, TOGETHER), width
+
+
+def _equal_depth(problem: Problem) -> int:
+    return run_depth(problem, unroll=2)
+
+
+def run_depth(problem: Problem, unroll: int = 4) -> int:
+    """Some vectors at a time, then the stragglers, then across the lanes."""
     inner, lanes = problem.windows[-1], problem.target.lanes(max(problem.statistic.source.bits, 32))
     vectors = pieces(min(inner.size, inner.length) * problem.channels, lanes)
-    return vectors // 4 + min(vectors, 5) + lanes.bit_length() - 1
+    return vectors // unroll + min(vectors, unroll) + lanes.bit_length() - 1
 
 
 def run_scratch(reduction: Reduction, lanes: int, channels: int) -> int:

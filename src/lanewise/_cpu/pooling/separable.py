@@ -5,7 +5,7 @@ They differ in what their lanes are: `channels`, whole `planes`, or neighbours a
 
 from __future__ import annotations
 
-import math, os
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -39,6 +39,7 @@ class Separable(NamedTuple):
     shares: tuple[bool, ...]
     short: ShortWindows | None
     channels: int = 0  # Baked in unless they are the lanes.
+    stride: int = 0  # Along `lines`, where it is small enough for a shuffle.
 
 
 def fits_planes(problem: Problem) -> bool:
@@ -79,7 +80,7 @@ def channels(problem: Problem) -> Launch:
     reduction = problem.reduction(_short_depth(short) if short else _gather_depth(problem.windows))
     lanes = lanes_within(reduction.lanes(problem.target), problem.channels)
     # Sharing wants long axes in cache; a plain reduction wants long reads.
-    width = int(os.environ.get("CT",128)) if any(shares) and shares != (bool(short),) else _TILE_BYTES
+    width = 256 if any(shares) and shares != (bool(short),) else _TILE_BYTES
     channel_tile = even_tile(problem.channels, max(width // reduction.state_bytes, lanes), lanes)
     tile = _tile(problem, shares, lambda tile: _traffic(problem, shares, tile, channel_tile))
     elements = math.prod(map(_held, problem.windows, shares, tile)) * channel_tile
@@ -99,7 +100,9 @@ def planes(problem: Problem) -> Launch:
     tasks = problem.planes // last * pieces(last, lanes)
     scratch = 2 * elements * reduction.state_bytes + _table_bytes(totals)
     scratch += 8 * (math.prod(totals) * problem.channels + max(lanes, 4))
-    strategy = Separable(tuple(map(_overlaps, problem.windows)), _short(problem, problem.windows), problem.channels)
+    strategy = Separable(
+        tuple(map(_overlaps, problem.windows)), _short(problem, problem.windows), problem.channels
+    )
     spec = problem.spec(reduction, lanes, strategy)
     return problem.launch("planes", spec, (elements,), tasks, scratch, 2)
 
@@ -123,17 +126,22 @@ def lines(problem: Problem) -> Launch:
     tile = _tile(problem, shares, traffic, max(pieces(32 * lanes * inner.scale, inner.step), 2))
     tile[-1] = round_up(tile[-1], lanes) if tile[-1] < inner.total and shares[-1] else tile[-1]
     # Doubling reads up to a line ahead.
-    elements = (math.prod(map(_held, outer, shares, tile)) + 1) * pitch(tile[-1]) + 4 * lanes
+    elements = (math.prod(map(_held, outer, shares, tile)) + 1) * pitch(tile[-1]) + 8 * lanes
     scratch = 2 * elements * reduction.state_bytes + _table_bytes(tile)
     scratch += run_scratch(reduction, lanes, width) + 8 * (tile[-1] * width + max(lanes, 4))
-    spec = problem.spec(reduction, lanes, Separable(shares, short, width))
+    shuffles = inner.step == 1 or (inner.step in (2, 4) and width == 1)
+    spec = problem.spec(
+        reduction, lanes, Separable(shares, short, width, inner.step * (shuffles and shares[-1]))
+    )
     words = (*tile, pitch(tile[-1]), elements)
     return problem.launch(
         "lines", spec, words, _tile_count(problem, tile) * problem.planes, scratch, 2
     )
 
 
-def _short(problem: Problem, axes: Sequence[Windows], if_shared: bool = False) -> ShortWindows | None:
+def _short(
+    problem: Problem, axes: Sequence[Windows], if_shared: bool = False
+) -> ShortWindows | None:
     reduction = problem.reduction(depth=1)
     if not (axes and reduction.is_light) or len(axes) > 3:
         return None
@@ -195,7 +203,7 @@ def _tile(
 ) -> list[int]:
     """Halves the outermost axes first, but not so far that overlap is most of what is read."""
     tile = [windows.total for windows in problem.windows]
-    for budget, windows_across in ((int(os.environ.get("TB",_TILE_BYTES)), 4), (_LARGE_TILE_BYTES, 1)):
+    for budget, windows_across in ((_TILE_BYTES, 4), (_LARGE_TILE_BYTES, 1)):
         for axis, windows in enumerate(problem.windows):
             least = pieces(windows_across * windows.extent, windows.step) if shares[axis] else 1
             least = max(least, least_inner) if axis == len(tile) - 1 else least

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math, os
+import math
 from typing import NamedTuple
 
 from lanewise._core.geometry import Windows
@@ -17,7 +17,7 @@ from lanewise._cpu.pooling.problem import (
 from lanewise._runtime.recipe import Launch
 
 _SEGMENT_BYTES = 32 << 10
-_PREFETCH_BYTES = 4 << 10
+_SHORT_LINE_BYTES = 8 << 10
 _MOST_CELLS = 27
 _SLACK = 128  # Lines are filled a whole vector at a time.
 
@@ -31,7 +31,7 @@ class Unrolled(NamedTuple):
     block: int  # Neighbouring output lines that share their input lines.
     block_stride: int
     channels: int  # 0 where they are not baked in.
-    pf: int = 0
+    prefetches: bool
 
     @property
     def span(self) -> int:
@@ -62,7 +62,9 @@ def fits_rows(problem: Problem) -> bool:
     inner, (lanes, group) = problem.windows[-1], _row_lanes(problem)
     first, stop = _inside(inner)
     has_room = stop - first >= group or inner.total <= 2 * group
-    return lanes >= 2 and group <= inner.total and has_room and max(first, inner.total - stop) <= group
+    return (
+        lanes >= 2 and group <= inner.total and has_room and max(first, inner.total - stop) <= group
+    )
 
 
 def pixels(problem: Problem) -> Launch:
@@ -75,9 +77,11 @@ def pixels(problem: Problem) -> Launch:
     stop = min(stop, inner.total - (window.skims and problem.screen))
     is_flat = inner.step == 1 and source_step == result_step == problem.channels
     line_bytes = inner.span(segment) * pixel_bytes + _SLACK
-    words = (segment, line_bytes, _ahead(problem, window), first, stop, is_flat)
+    words = (segment, line_bytes, first, stop, is_flat)
     spec, scratch = problem.spec(reduction, lanes, window), line_bytes * window.masks_padding
-    return problem.launch("pixels", spec, words, _tasks(problem, window, segment), scratch, _effort(window))
+    return problem.launch(
+        "pixels", spec, words, _tasks(problem, window, segment), scratch, _effort(window)
+    )
 
 
 def rows(problem: Problem) -> Launch:
@@ -90,10 +94,12 @@ def rows(problem: Problem) -> Launch:
     has_left = first > 0 or stop - first < group
     middle = (group * has_left, inner.total - group * has_right, stop - group)
     line_bytes = inner.span(segment + 4 * group) * pixel_bytes + _SLACK
-    words = (segment, line_bytes, _ahead(problem, window), *middle)
+    words = (segment, line_bytes, *middle)
     spec = problem.spec(reduction, lanes, window)
     scratch = (math.prod(window.heights) + 1) * line_bytes
-    return problem.launch("rows", spec, words, _tasks(problem, window, segment), scratch, _effort(window))
+    return problem.launch(
+        "rows", spec, words, _tasks(problem, window, segment), scratch, _effort(window)
+    )
 
 
 def _is_small(problem: Problem, longest_stride: int) -> bool:
@@ -136,17 +142,25 @@ def _unrolled(problem: Problem, channels: int) -> Unrolled:
     rereads = reduction.is_idempotent and all(w.dilation == 1 for w in problem.windows)
     block, block_stride = 1, 1
     if outer and outer[-1].size > outer[-1].step and outer[-1].dilation == reduction.parts == 1:
-        wanted = int(os.environ.get("B", 4)) if outer[-1].step == inner.step == 1 else 1 if channels else int(os.environ.get("B2", 2))
+        wanted = 4 if outer[-1].step == inner.step == 1 else 1 if channels else 2
         if 1 < wanted <= outer[-1].total and outer[-1].step <= 2:
             block, block_stride = wanted, outer[-1].step
     sizes = tuple(windows.size for windows in problem.windows)
     masks = is_padded and not rereads
-    return Unrolled(sizes, inner.step, inner.dilation, is_padded, masks, block, block_stride, channels, int(os.environ.get("PF", 1)))
-
-
-def _ahead(problem: Problem, window: Unrolled) -> int:
-    """Hardware prefetch loses track of several lines in one page, so short ones are fetched early."""
-    return int(os.environ.get("D", _PREFETCH_BYTES))
+    # The hardware's prefetcher loses track of lines that share a page.
+    line_bytes = problem.pooled[-2].source_step * reduction.source.itemsize if outer else 0
+    prefetches = bool(outer) and line_bytes <= _SHORT_LINE_BYTES and (block == 1 or not channels)
+    return Unrolled(
+        sizes,
+        inner.step,
+        inner.dilation,
+        is_padded,
+        masks,
+        block,
+        block_stride,
+        channels,
+        prefetches,
+    )
 
 
 def _tasks(problem: Problem, window: Unrolled, segment: int) -> int:

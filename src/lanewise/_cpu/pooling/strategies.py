@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os, math
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from lanewise._cpu.pooling import runs, separable, small_windows
-from lanewise._cpu.pooling.problem import Problem
+from lanewise._cpu.pooling.problem import FEW_CHANNELS, Problem
 from lanewise._runtime.recipe import Launch
 
 
@@ -23,12 +23,14 @@ def _lanes(problem: Problem) -> int:
     return problem.reduction(depth=1).lanes(problem.target)
 
 
-def _pixels_suit(problem: Problem) -> bool:
-    return not os.environ.get("SEP") and math.prod(w.size / w.step for w in problem.windows) <= 12
+def _unrolling_suits(problem: Problem) -> bool:
+    """Beyond this much overlap, pooling one axis at a time reads less."""
+    most = 27 if problem.channels > FEW_CHANNELS and len(problem.pooled) > 2 else 12
+    return math.prod(w.size / w.step for w in problem.windows) <= most
 
 
 def _rows_suit(problem: Problem) -> bool:
-    if not _pixels_suit(problem):
+    if not _unrolling_suits(problem):
         return False
     *outer, inner = problem.windows
     if not outer and inner.is_whole and inner.length > 4:
@@ -38,8 +40,6 @@ def _rows_suit(problem: Problem) -> bool:
 
 
 def _planes_suit(problem: Problem) -> bool:
-    if os.environ.get("SEP") == "2":
-        return False
     run = min(problem.windows[-1].size, problem.windows[-1].length) * problem.channels
     return not (_runs_suit(problem) and runs.fits_runs(problem) and run >= 2 * _lanes(problem))
 
@@ -53,8 +53,11 @@ def _always(problem: Problem) -> bool:
 
 
 STRATEGIES = (
-    Strategy("pixels", "channels_last", small_windows.fits_pixels, _pixels_suit, small_windows.pixels),
+    Strategy(
+        "pixels", "channels_last", small_windows.fits_pixels, _unrolling_suits, small_windows.pixels
+    ),
     Strategy("rows", None, small_windows.fits_rows, _rows_suit, small_windows.rows),
+    Strategy("equal_runs", None, runs.fits_equal_runs, _runs_suit, runs.equal_runs),
     Strategy("planes", None, separable.fits_planes, _planes_suit, separable.planes),
     Strategy("runs", None, runs.fits_runs, _runs_suit, runs.runs),
     Strategy("lines", None, separable.fits_lines, _always, separable.lines),

@@ -64,11 +64,11 @@ class FloatSum(_Sum):
         return (total, *rest)
 
     def finish(self, state: State, count: Value | None) -> State:
-        total = state[0]
-        if self.reduction.two_words:
-            total = select(abs(total) < math.inf, total + state[1], total)
+        divisor = self._divisor(state[-1] if self.reduction.divisor == "present" else count)
         # A true division: a reciprocal would not give back the value of a constant window.
-        total /= self._divisor(state[-1] if self.reduction.divisor == "present" else count)
+        total = state[0] / divisor
+        if self.reduction.two_words:
+            total = select(abs(total) < math.inf, total + state[1] / divisor, total)
         if self.reduction.nans == "omit":
             total = select(state[-1].equals(0), math.nan, total)
         return (convert(total, self.reduction.result),)

@@ -11,16 +11,16 @@ from lanewise._cpu.pooling.generators.cells import Cells, Running, Source
 from lanewise._cpu.pooling.generators.frame import Frame
 from lanewise._cpu.pooling.generators.table import Bounds
 from lanewise._cpu.pooling.runs import RUNS_AT_ONCE
-from lanewise._ir import Value, Variable, maximum, minimum, pick, reduce_each
-from lanewise._math.reducers import State
+from lanewise._ir import Builder, Value, Variable, maximum, minimum, pick, reduce_each
+from lanewise._math.reducers import Reducer, State
 
 
 class Reader(Protocol):
     def whole(self, offsets: Sequence[Value]) -> State:
         """Reduces the vectors at these elements."""
 
-    def partial(self, offset: Value, mask: Callable[[int], Value]) -> State:
-        """One vector, of which only the lanes count that `mask(lane bits)` selects."""
+    def partial(self, offset: Value, count: Value) -> State:
+        """One vector, of which only the first `count` lanes belong to the run."""
 
 
 class RunReducer:
@@ -42,11 +42,12 @@ class RunReducer:
             at_once = minimum(runs - first, RUNS_AT_ONCE)
             with b.loop(0, at_once) as run:
                 bounds = bounds_of(first + run)
-                states = self._accumulate(reader, bounds.start * channels, bounds.stop * channels)
+                states = self._accumulate(
+                    reader, bounds.start * channels, (bounds.stop - bounds.start) * channels
+                )
                 for channel in range(channels):
-                    self.partials.at((run * channels + channel) * width).store(
-                        self._channel(states, channel)
-                    )
+                    slot = self.partials.at((run * channels + channel) * width)
+                    slot.store(one_channel(frame.reducer, states, channel, channels, width))
                 if (count := frame.count(bounds.counted)) is not None:
                     # The copies past the last run keep an unused lane from dividing by zero.
                     self.counts.at(run * channels).pointer.store(count.splat(max(frame.lanes, 4)))
@@ -60,56 +61,46 @@ class RunReducer:
                     value, at_once * channels - element
                 )
 
-    def _accumulate(self, reader: Reader, start: Value, stop: Value) -> list[State]:
+    def _accumulate(self, reader: Reader, start: Value, length: Value) -> list[State]:
         b, lanes, period = self.frame.b, self.frame.lanes, self.period
         phases = range(0, period, lanes)
         # The ragged end goes first: it is always there, so it can start the totals.
-        body_stop = stop - 1 - (stop - start - 1) % period
-        totals = [
-            Running(
-                self.frame.reducer,
-                reader.partial(body_stop + phase, self._first(stop - body_stop - phase)),
+        body = (length - 1) // period * period
+        end, position, totals = start + body, Variable(start), []
+        for phase in phases:
+            kept = (
+                maximum(minimum(length - body - phase, lanes), 0)
+                if period > lanes
+                else length - body
             )
-            for phase in phases
-        ]
-        position = Variable(start)
+            totals.append(Running(self.frame.reducer, reader.partial(end + phase, kept)))
 
         def add(periods: int) -> None:
             for phase, total in zip(phases, totals, strict=True):
-                total.add(
-                    reader.whole([position.value + (i * period + phase) for i in range(periods)])
-                )
+                offsets = [position.value + (i * period + phase) for i in range(periods)]
+                total.add(reader.whole(offsets))
             position.value += periods * period
 
         most = 4 if self.frame.reduction.is_light else 1
-        with b.repeat_while(lambda: position.value + most * period <= body_stop):
+        with b.repeat_while(lambda: position.value <= end - most * period):
             add(most)
         for periods in (2, 1) if most > 1 else ():
-            with b.when(position.value + periods * period <= body_stop):
+            with b.when(position.value <= end - periods * period):
                 add(periods)
         return [total.state for total in totals]
 
-    def _first(self, count: Value) -> Callable[[int], Value]:
-        b, lanes = self.frame.b, self.frame.lanes
-        count = minimum(count, lanes) if self.period > lanes else count
-        count = maximum(count, 0) if self.period > lanes else count
 
-        def mask(bits: int) -> Value:
-            flags = integer(bits, signed=True)
-            return (
-                Source(b.table([-1] * lanes + [0] * lanes, flags), flags)
-                .at(lanes - count)
-                .load(lanes)
-                < 0
-            )
+def lane_mask(b: Builder, count: Value, bits: int, lanes: int) -> Value:
+    """All ones in the first `count` lanes, which is at most all of them."""
+    flags = integer(bits, signed=True)
+    return Source(b.table([-1] * lanes + [0] * lanes, flags), flags).at(lanes - count).load(lanes)
 
-        return mask
 
-    def _channel(self, states: Sequence[State], channel: int) -> State:
-        """One channel's lanes, halved until they fit a register."""
-        lanes = range(channel, self.period, self.channels)
-        groups = [lanes[start : start + self.width] for start in range(0, len(lanes), self.width)]
-        parts = list(zip(*states, strict=True))
-        return self.frame.reducer.merge(
-            [tuple(pick(part, group) for part in parts) for group in groups]
-        )
+def one_channel(
+    reducer: Reducer, states: Sequence[State], channel: int, channels: int, width: int
+) -> State:
+    """Reduces one channel's lanes, of interleaved states laid end to end, to `width` lanes."""
+    lanes = range(channel, len(states) * states[0][0].lanes, channels)
+    groups = [lanes[start : start + width] for start in range(0, len(lanes), width)]
+    parts = list(zip(*states, strict=True))
+    return reducer.merge([tuple(pick(part, group) for part in parts) for group in groups])

@@ -19,7 +19,7 @@ from lanewise._ir import minimum
 
 def generate(spec: Spec, target: Target) -> Any:
     assert isinstance(spec.strategy, Separable)
-    frame, (scans, short, _) = Frame(spec, target), spec.strategy
+    frame, (scans, short, *_) = Frame(spec, target), spec.strategy
     b, lanes = frame.b, frame.lanes
     tile = [next(frame.words) for _ in frame.axes]
     channel_tile, elements = next(frame.words), next(frame.words)

@@ -10,23 +10,35 @@ from lanewise._ir import Value, Variable, minimum, select
 
 
 def double(
-    frame: Frame, cells: Cells, spare: Cells, length: Value, size: Value, step: Value
-) -> Cells:
-    """Reduces `size` cells, `step` apart, from each of the first `length`. Says where they are."""
+    frame: Frame,
+    cells: Cells,
+    spare: Cells,
+    length: Value,
+    size: Value,
+    step: Value,
+    *,
+    leaves_last: bool,
+) -> list[Cells]:
+    """Reduces `size` cells, `step` apart, from each of the first `length`.
+
+    Returns where the results are; or, if it `leaves_last`, perhaps the taps of a last pass.
+    """
+    b, width = frame.b, Variable(frame.b.constant(1))
 
     def run_pass(taps: Sequence[Cells], target: Cells) -> None:
         # In place is safe: a pass reads only at and ahead of where it writes.
-        taps = [tap.opaque() for tap in taps]
-        with frame.b.loop(0, length, frame.lanes) as at:
-            target.at(at).store(frame.reducer.merge([tap.at(at).load(frame.lanes) for tap in taps]))
+        taps, lanes = [tap.opaque() for tap in taps], 2 * frame.lanes
+        with b.loop(0, length, lanes) as at:
+            target.at(at).store(frame.reducer.merge([tap.at(at).load(lanes) for tap in taps]))
 
-    b, width = frame.b, Variable(frame.b.constant(1))
+    def overlapping_taps() -> list[Cells]:
+        return [cells.at(minimum(tap * width.value, size - width.value) * step) for tap in range(4)]
+
     if frame.reduction.is_idempotent:
-        with b.repeat_while(lambda: width.value < size):
-            overlapping = (minimum(tap * width.value, size - width.value) for tap in range(4))
-            run_pass([cells.at(start * step) for start in overlapping], cells)
+        with b.repeat_while(lambda: width.value * (4 if leaves_last else 1) < size):
+            run_pass(overlapping_taps(), cells)
             width.value *= 4
-        return cells
+        return overlapping_taps() if leaves_last else [cells]
 
     # Horner's rule on the size in base 4: four of the last result, and a digit's worth of cells.
     place = Variable(b.constant(1))
@@ -45,7 +57,7 @@ def double(
                 rest = [cells.at((4 * width.value + tap) * step) for tap in range(digit)]
                 run_pass([*quarters, *rest], spare)
         width.value = size // place.value
-    return _either(width.value > 1, spare, cells)
+    return [_either(width.value > 1, spare, cells)]
 
 
 def _either(condition: Value, first: Cells, second: Cells) -> Cells:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from lanewise._core.target import Target
-from lanewise._cpu.pooling.generators.across_lanes import RunReducer
+from lanewise._cpu.pooling.generators.across_lanes import RunReducer, lane_mask
 from lanewise._cpu.pooling.generators.cells import Cells, Source
 from lanewise._cpu.pooling.generators.doubling import double
 from lanewise._cpu.pooling.generators.frame import Frame
@@ -20,7 +20,7 @@ from lanewise._cpu.pooling.generators.tile import each_output
 from lanewise._cpu.pooling.problem import Spec
 from lanewise._cpu.pooling.separable import Separable
 from lanewise._cpu.tasks import tiles
-from lanewise._ir import Value, maximum, minimum, select
+from lanewise._ir import Value, blend, maximum, minimum, pick
 from lanewise._math.reducers import State
 
 
@@ -32,10 +32,10 @@ class _ScratchReader(NamedTuple):
         lanes = self.frame.lanes
         return self.frame.reducer.merge([self.line.at(offset).load(lanes) for offset in offsets])
 
-    def partial(self, offset: Value, mask: Callable[[int], Value]) -> State:
-        inside = mask(self.line.dtypes[0].bits)
+    def partial(self, offset: Value, count: Value) -> State:
+        inside = lane_mask(self.frame.b, count, self.line.dtypes[0].bits, self.frame.lanes)
         pairs = zip(self.whole([offset]), self.frame.reducer.identity(), strict=True)
-        return tuple(select(inside, part, nothing) for part, nothing in pairs)
+        return tuple(blend(inside, part, nothing) for part, nothing in pairs)
 
 
 def generate(spec: Spec, target: Target) -> Any:
@@ -48,7 +48,7 @@ class _Lines:
     def __init__(self, spec: Spec, target: Target) -> None:
         assert isinstance(spec.strategy, Separable)
         self.frame = frame = Frame(spec, target)
-        (*self.scans, self.doubles), self.short, self.channels = spec.strategy
+        (*self.scans, self.doubles), self.short, self.channels, self.stride = spec.strategy
         tile = [next(frame.words) for _ in frame.axes]
         self.pitch, elements = next(frame.words), next(frame.words)
         self.buffers = frame.reserve(elements), frame.reserve(elements)
@@ -88,7 +88,9 @@ class _Lines:
         source, indent = source.at(first), lanes + first - origin * channels
         if not self.short:
             target = self.buffers[0].at(indent)
-            shape = gather(frame, source, self.outer, self.scans, length, target, self.pitch, settle)
+            shape = gather(
+                frame, source, self.outer, self.scans, length, target, self.pitch, settle
+            )
             scanned = [(axis, t, True) for axis, t in enumerate(self.outer) if self.scans[axis]]
             return slide_axes(frame, self.buffers, shape, self.pitch, scanned)
         for table in self.outer:
@@ -124,9 +126,18 @@ class _Lines:
                 pooled.at(line + element).store(frame.reducer.identity())
         # All lines are one long pass: their margins keep them apart.
         length, size = (lines - 1) * self.pitch + needed, tiles(axis.extent, axis.dilation)
-        self._store(double(frame, pooled, spare, length, size, axis.dilation * channels), result)
+        taps = double(
+            frame,
+            pooled,
+            spare,
+            length,
+            size,
+            axis.dilation * channels,
+            leaves_last=self.stride == 1,
+        )
+        self._store(taps, result)
 
-    def _store(self, pooled: Cells, result: Cells) -> None:
+    def _store(self, taps: Sequence[Cells], result: Cells) -> None:
         frame, b, inner, channels = self.frame, self.frame.b, self.inner, self.channels
         lanes, length = frame.lanes, inner.outputs * channels
         if frame.is_counted:
@@ -136,15 +147,21 @@ class _Lines:
                 # The copies past the last output keep an unused lane from dividing by zero.
                 self.counts.at(output * channels).pointer.store(count.splat(max(lanes, 4)))
         with each_output(frame, self.outer) as line:
-            states = pooled.at(line.number * self.pitch)
-            with b.when(inner.axis.step > 1), b.loop(1, inner.outputs) as output:
-                for channel in range(channels):
-                    wanted = states.at(output * inner.axis.step * channels + channel).load(1)
-                    states.at(output * channels + channel).store(wanted)
+            rows = [tap.at(line.number * self.pitch).opaque() for tap in taps]
+            if not self.stride:
+                with b.loop(1, inner.outputs) as output:
+                    for channel in range(channels):
+                        wanted = rows[0].at(output * inner.axis.step * channels + channel).load(1)
+                        rows[0].at(output * channels + channel).store(wanted)
 
             def finish(element: Value) -> State:
+                stride = self.stride or 1
+                state = frame.reducer.merge(
+                    [row.at(element * stride).load(lanes * stride) for row in rows]
+                )
+                state = tuple(pick([part], range(0, lanes * stride, stride)) for part in state)
                 count = frame.count(line.counted, self.counts.at(element).load(lanes))
-                return frame.reducer.finish(states.at(element).load(lanes), count)
+                return frame.reducer.finish(state, count)
 
             with b.loop(0, length - lanes, lanes) as element:
                 result.at(line.offset + element).store(finish(element))

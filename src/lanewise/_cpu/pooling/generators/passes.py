@@ -32,11 +32,15 @@ def dense(cells: Cells, shape: Sequence[Value], pitch: Value) -> Tile:
 
 
 class Passes:
-    def __init__(self, frame: Frame, tables: Sequence[WindowTable], short: ShortWindows, width: Value) -> None:
+    def __init__(
+        self, frame: Frame, tables: Sequence[WindowTable], short: ShortWindows, width: Value
+    ) -> None:
         self.frame, self.tables, self.short, self.width = frame, tables, short, width
         self.shape = [table.stop - table.start for table in tables]
 
-    def run(self, source: Tile, buffers: Sequence[Cells], pitch: Value, result: Tile | None = None) -> Tile:
+    def run(
+        self, source: Tile, buffers: Sequence[Cells], pitch: Value, result: Tile | None = None
+    ) -> Tile:
         """Innermost axis first, through `buffers` in turn. The last pass writes `result`, if given."""
         for turn, axis in enumerate(reversed(range(len(self.tables)))):
             self.shape[axis] = self.tables[axis].outputs
@@ -46,7 +50,11 @@ class Passes:
         return source
 
     def _pass(self, axis: int, source: Tile, target: Tile) -> None:
-        b, outputs, done = self.frame.b, self.tables[axis].outputs, Variable(self.frame.b.constant(0))
+        b, outputs, done = (
+            self.frame.b,
+            self.tables[axis].outputs,
+            Variable(self.frame.b.constant(0)),
+        )
         size, stride = self.short.windows[axis]
         registers = self.frame.lanes * self.frame.reduction.state_bytes // b.target.lanes(8)
         block = 4 if registers <= 2 else 2
@@ -64,7 +72,10 @@ class Passes:
         first = maximum(minimum(first, table.outputs - block), 0)
         start, cells = table.axis.start(table.first + first), (block - 1) * stride + size
         flags = integer(reducer.parts[0].bits, signed=True)
-        offsets, masks = Source(b.stack(8 * cells), I64), Source(b.stack(cells * lanes * flags.itemsize), flags)
+        offsets, masks = (
+            Source(b.stack(8 * cells), I64),
+            Source(b.stack(cells * lanes * flags.itemsize), flags),
+        )
         with b.loop(0, cells) as number:
             cell = maximum(minimum(start + number, table.stop - 1), table.start)
             offsets.at(number).pointer.store((cell - table.start) * source.steps[axis])
@@ -100,7 +111,9 @@ class Passes:
                 writer.at(output * target.steps[axis]).store(state)
 
     @contextmanager
-    def _columns(self, axis: int, source: Tile, target: Tile) -> Iterator[tuple[Source | Cells, Cells, Value]]:
+    def _columns(
+        self, axis: int, source: Tile, target: Tile
+    ) -> Iterator[tuple[Source | Cells, Cells, Value]]:
         b, lanes = self.frame.b, self.frame.lanes
         reader, writer, counted = source.corner, target.corner, b.constant(1)
         assert isinstance(writer, Cells)
@@ -108,7 +121,10 @@ class Passes:
             for other, length in enumerate(self.shape):
                 if other != axis:
                     index = loops.enter_context(b.loop(0, length))
-                    reader, writer = reader.at(index * source.steps[other]), writer.at(index * target.steps[other])
+                    reader, writer = (
+                        reader.at(index * source.steps[other]),
+                        writer.at(index * target.steps[other]),
+                    )
                     counted *= 1 if target.is_scratch else self.tables[other][index].counted
             slot = loops.enter_context(b.loop(0, self.width, lanes))
             # A ragged last vector steps back in the arrays, but has a slot of its own in scratch.

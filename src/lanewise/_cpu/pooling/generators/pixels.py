@@ -12,7 +12,7 @@ from lanewise._cpu.pooling.generators.cells import Source
 from lanewise._cpu.pooling.generators.frame import Frame
 from lanewise._cpu.pooling.problem import Spec
 from lanewise._cpu.pooling.small_windows import Unrolled
-from lanewise._ir import Value, Variable, convert, minimum, select
+from lanewise._ir import Value, Variable, blend, convert, minimum, select
 from lanewise._math.reducers import State
 
 
@@ -33,14 +33,18 @@ class _Pixels:
         def reads(first: Value, last: Value) -> tuple[Value, Value]:
             return inner.clamp(inner.start(first)) * inner.source_step, b.constant(0)
 
-        has_edges = self.window.is_padded or (self.window.skims and frame.reduction.nans == "screen")
+        has_edges = self.window.is_padded or (
+            self.window.skims and frame.reduction.nans == "screen"
+        )
         with self.blocks.each(reads, strays=False) as block:
             if not has_edges:
                 self._inside(block, block.first, block.last)
             else:
                 pixel, stop = Variable(block.first), minimum(self.inside_stop, block.last)
                 with b.repeat_while(lambda: pixel.value < block.last):
-                    inside, edge = b.branch((pixel.value >= self.inside_start) & (pixel.value < stop))
+                    inside, edge = b.branch(
+                        (pixel.value >= self.inside_start) & (pixel.value < stop)
+                    )
                     with inside:
                         self._inside(block, pixel.value, stop)
                         pixel.value = stop
@@ -60,7 +64,9 @@ class _Pixels:
         reducer, start = frame.reducer, inner.start(pixel)
         cells = [start + tap for tap in range(0, window.span, window.dilation)]
         offsets = [(inner.clamp(cell) if is_edge else cell) * inner.source_step for cell in cells]
-        counted = inner.counted(start, start + window.span) if is_edge else frame.b.constant(len(cells))
+        counted = (
+            inner.counted(start, start + window.span) if is_edge else frame.b.constant(len(cells))
+        )
         counts = [frame.count(count, counted) for count in block.counts]
         bits = integer(frame.source.dtype.bits, signed=True)
         # Opaque, because LLVM makes a branch of a select on a scalar.
@@ -78,16 +84,16 @@ class _Pixels:
             def load(line: Source, tap: int) -> Value:
                 vector = line.at(places[tap]).load(lanes)
                 seen.extend([vector] * (tap < inspected))
-                if not masks:
-                    return vector
-                neutral = reducer.padding().view(bits) & masks[tap]
-                return (vector.view(bits) & ~masks[tap] | neutral).view(vector.dtype)
+                return blend(masks[tap], reducer.padding(), vector) if masks else vector
 
             def across(lines: list[Source]) -> State:
-                state = reducer.fold([load(line, tap) for line in lines for tap in range(len(cells))])
-                return state
+                return reducer.fold(
+                    [load(line, tap) for line in lines for tap in range(len(cells))]
+                )
 
-            self.blocks.prefetch(block.lines, offsets[0] + unclamped * window.stride, lanes * window.stride)
+            self.blocks.prefetch(
+                block.lines, offsets[0] + unclamped * window.stride, lanes * window.stride
+            )
             place = (pixel * inner.result_step + channel).opaque()
             states = self.blocks.merges(block.lines, across)
             reducer.inspect(seen)

@@ -22,7 +22,7 @@ from lanewise._ir import Pointer, Value, Variable, join, maximum, minimum, pick,
 
 def generate(spec: Spec, target: Target) -> Any:
     assert isinstance(spec.strategy, Separable)
-    frame, (overlaps, short, channels) = Frame(spec, target), spec.strategy
+    frame, (overlaps, short, channels, _) = Frame(spec, target), spec.strategy
     b, lanes, batch = frame.b, frame.lanes, frame.batch[-1]
     elements = next(frame.words)
     buffers = frame.reserve(elements), frame.reserve(elements)
@@ -41,7 +41,9 @@ def generate(spec: Spec, target: Target) -> Any:
         passes = [(axis, table, overlaps[axis]) for axis, table in enumerate(tables)]
         line = b.constant(channels * lanes)
         if short:
-            Passes(frame, tables, short, line).run(dense(buffers[0], shape, line), buffers[::-1], line)
+            Passes(frame, tables, short, line).run(
+                dense(buffers[0], shape, line), buffers[::-1], line
+            )
             pooled = buffers[len(tables) % 2]
         else:
             pooled, _ = slide_axes(frame, buffers, shape, line, passes)

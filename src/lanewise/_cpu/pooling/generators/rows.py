@@ -15,7 +15,7 @@ from lanewise._cpu.pooling.generators.cells import Source
 from lanewise._cpu.pooling.generators.frame import Frame
 from lanewise._cpu.pooling.problem import Spec
 from lanewise._cpu.pooling.small_windows import Unrolled
-from lanewise._ir import Value, convert, maximum, minimum, pick
+from lanewise._ir import Value, blend, convert, maximum, minimum, pick
 from lanewise._math.reducers import State
 
 
@@ -51,8 +51,7 @@ class _Edge:
         if not self._rows.window.is_padded:
             return value
         inside = self._masks[value.dtype.bits].at(offset).load(value.lanes)
-        bits = inside.dtype
-        return (value.view(bits) & inside | otherwise.view(bits) & ~inside).view(value.dtype)
+        return blend(inside, value, otherwise)
 
 
 class _Rows:
@@ -61,9 +60,15 @@ class _Rows:
     def __init__(self, spec: Spec, target: Target) -> None:
         assert isinstance(spec.strategy, Unrolled)
         self.frame, self.window = Frame(spec, target), spec.strategy
-        self.reducer, self.lanes, self.channels = self.frame.reducer, spec.lanes, self.window.channels
+        self.reducer, self.lanes, self.channels = (
+            self.frame.reducer,
+            spec.lanes,
+            self.window.channels,
+        )
         self.blocks, self.inner = Blocks(self.frame, self.window), self.frame.axes[-1]
-        self.middle_start, self.middle_stop, self.last_inside = itertools.islice(self.frame.words, 3)
+        self.middle_start, self.middle_stop, self.last_inside = itertools.islice(
+            self.frame.words, 3
+        )
         self.group = math.lcm(self.lanes, self.channels) // self.channels
         self.vectors = range(0, self.group * self.channels, self.lanes)
         # The pixels that a group may load: what it needs, and the rest of its last vector.
@@ -72,7 +77,9 @@ class _Rows:
 
     def generate(self) -> Any:
         frame, b, inner, group = self.frame, self.frame.b, self.inner, self.group
-        has_edges = self.window.is_padded or (self.window.skims and frame.reduction.nans == "screen")
+        has_edges = self.window.is_padded or (
+            self.window.skims and frame.reduction.nans == "screen"
+        )
         left, right = _Edge(self, b.constant(0)), _Edge(self, inner.total - group)
 
         def reads(first: Value, last: Value) -> tuple[Value, Value]:
@@ -85,7 +92,10 @@ class _Rows:
             if self.window.is_padded:
                 with b.when(block.first < self.middle_start):
                     self._group(block, left.output, left)
-            start, stop = maximum(block.first, self.middle_start), minimum(block.last, self.middle_stop)
+            start, stop = (
+                maximum(block.first, self.middle_start),
+                minimum(block.last, self.middle_stop),
+            )
             with b.loop(start, stop, group) as output:
                 self._group(block, minimum(output, self.last_inside), None)
             if has_edges:
@@ -101,7 +111,9 @@ class _Rows:
         states_at = (self._strided if window.stride > 1 else self._unit_stride)(lines, edge, seen)
         for element in self.vectors:
             counted = edge.counts[element] if edge else frame.b.constant(window.sizes[-1])
-            for result, state, count in zip(block.results, states_at(element), block.counts, strict=True):
+            for result, state, count in zip(
+                block.results, states_at(element), block.counts, strict=True
+            ):
                 value = self.reducer.finish(state, frame.count(count, counted))
                 if self.order != sorted(self.order):
                     value = tuple(pick([part.fenced()], _inverse(self.order)) for part in value)
@@ -122,7 +134,8 @@ class _Rows:
             return edge.mask(element + tap, cells, reducer.padding()) if edge else cells
 
         return lambda element: self.blocks.merges(
-            lines, lambda level: reducer.fold([load(line, element, t) for line in level for t in taps])
+            lines,
+            lambda level: reducer.fold([load(line, element, t) for line in level for t in taps]),
         )
 
     def _strided(

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from lanewise._core.target import Target
-from lanewise._cpu.pooling.generators.across_lanes import RunReducer
+from lanewise._cpu.pooling.generators.across_lanes import RunReducer, lane_mask
 from lanewise._cpu.pooling.generators.cells import Source
 from lanewise._cpu.pooling.generators.frame import Frame
 from lanewise._cpu.pooling.generators.table import Bounds, WindowTable
 from lanewise._cpu.pooling.problem import Spec
 from lanewise._cpu.pooling.runs import Runs
-from lanewise._ir import Value, maximum, minimum, select
+from lanewise._ir import Value, blend, maximum, minimum
 from lanewise._math.reducers import State
 
 
@@ -22,12 +22,16 @@ class _InputReader(NamedTuple):
 
     def whole(self, offsets: Sequence[Value]) -> State:
         lanes = self.frame.lanes
+        (self.source.at(offsets[0]).pointer + 2048).prefetch(
+            len(offsets) // 4 * 4 * lanes * self.source.dtype.itemsize
+        )
         return self.frame.reducer.absorb([self.source.at(offset).load(lanes) for offset in offsets])
 
-    def partial(self, offset: Value, mask: Callable[[int], Value]) -> State:
+    def partial(self, offset: Value, count: Value) -> State:
         frame, (pointer, dtype) = self.frame, self.source.at(offset)
         cells = pointer.load_before(frame.source_end, dtype, frame.lanes)
-        return frame.reducer.absorb([select(mask(dtype.bits), cells, frame.reducer.padding())])
+        inside = lane_mask(frame.b, count, dtype.bits, frame.lanes)
+        return frame.reducer.absorb([blend(inside, cells, frame.reducer.padding())])
 
 
 def generate(spec: Spec, target: Target) -> Any:
