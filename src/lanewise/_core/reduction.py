@@ -129,7 +129,8 @@ def _float_sum(statistic: Statistic, load: Workload) -> Reduction:
         return total._replace(accumulator=F32, quotient=F32)
     if not narrow and suffices(F64):
         return total
-    return total._replace(two_words=not narrow, pre_add=2 if statistic.is_global else 8)
+    # Widening as it loads costs less than one addition saves; compensating costs more.
+    return total._replace(two_words=not narrow, pre_add=2 - narrow if statistic.is_global else 8)
 
 
 def _integer_sum(statistic: Statistic, load: Workload) -> Reduction:

@@ -1,6 +1,7 @@
 """The vector builder: typed values, control flow, and every instruction-set difference."""
 
 from lanewise._ir.arithmetic import (
+    add_on_multiplier,
     blend,
     copysign,
     floor,
@@ -25,6 +26,7 @@ __all__ = [
     "Pointer",
     "Value",
     "Variable",
+    "add_on_multiplier",
     "blend",
     "convert",
     "copysign",

@@ -35,6 +35,14 @@ def _extremum(which: str, first: Value, second: Value) -> Value:
     return select(first > second if which == "max" else first < second, first, second)
 
 
+def add_on_multiplier(first: Value, second: Value) -> Value:
+    """`first + second`, to the bit. On AMD this leaves the adders free for conversions."""
+    target = first.builder.target
+    if not (target.arch == "x86_64" and target.has_fma):
+        return first + second
+    return first.intrinsic("llvm.fma", first.constant(1).fenced(), second)
+
+
 def unordered(first: Value, second: Value) -> Value:
     """The lanes in which either operand is NaN."""
     return first.like(first.builder.emit.fcmp_unordered("uno", first.handle, second.handle), MASK)

@@ -10,6 +10,7 @@ from llvmlite import ir
 
 from lanewise._core.dtypes import F32, F64, I32, I64, DType
 from lanewise._core.target import Target
+from lanewise._ir.arithmetic import minimum
 from lanewise._ir.memory import POINTER, Pointer
 from lanewise._ir.values import Operand, Value, llvm_type
 
@@ -166,6 +167,16 @@ class Builder:
             yield current
             following = self.emit.add(current.handle, self.index(step).handle, flags=["nsw"])
             counter.value = current.like(following)
+
+    @contextmanager
+    def overlapping_loop(self, start: Operand, stop: Value, step: int, last: Value) -> Iterator[Value]:
+        """As `loop`, but steps back to `last` where it would pass it. Only that step pays for it."""
+        counter, direct_stop = Variable(self.index(start)), minimum(stop, last + 1)
+        with self.repeat_while(lambda: counter.value < stop):
+            counter.value = minimum(counter.value, last)
+            with self.repeat_while(lambda: counter.value < direct_stop):
+                yield counter.value
+                counter.value += step
 
     @contextmanager
     def _block(self, block: Any, *, then: Any, resume: Any) -> Iterator[None]:

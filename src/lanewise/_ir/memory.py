@@ -36,6 +36,9 @@ class Pointer:
         """For comparisons only: LLVM may assume that an integer does not reach memory."""
         return Value(self.builder, self.builder.emit.ptrtoint(self.handle, llvm_type(I64)), I64)
 
+    def if_else(self, condition: Value, other: Pointer) -> Pointer:
+        return self.like(self.builder.emit.select(condition.handle, self.handle, other.handle))
+
     def opaque(self) -> Pointer:
         """The same pointer, hidden from the optimiser.
 

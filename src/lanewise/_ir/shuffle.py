@@ -92,7 +92,7 @@ def reduce_each(bundles: Sequence[Bundle], combine: Callable[[Bundle, Bundle], B
     def merge(first: Bundle, second: Bundle, inside_blocks: bool) -> Bundle:
         even, odd = (
             tuple(
-                _shuffle(a, b, halves(parity, inside_blocks))
+                _shuffle(a, b, halves(parity, inside_blocks)).fenced()
                 for a, b in zip(first, second, strict=True)
             )
             for parity in (0, 1)

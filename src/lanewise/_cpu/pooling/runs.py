@@ -65,7 +65,7 @@ def equal_runs(problem: Problem) -> Launch:
 def equal_run_group(reduction: Reduction, channels: int, target: Target) -> tuple[int, int]:
     """How many runs are finished together, and how many lanes their results come in."""
     width = min(reduction.lanes(target) // channels, target.lanes(reduction.accumulator.bits))
-    return max(width // channels, TOGETHER), width
+    return max(width // channels, 4 * TOGETHER), width
 
 
 def _equal_depth(problem: Problem) -> int:

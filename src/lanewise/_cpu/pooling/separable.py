@@ -31,6 +31,7 @@ class ShortWindows(NamedTuple):
     """Windows that are few enough cells along every axis to be unrolled."""
 
     windows: tuple[tuple[int, int], ...]  # Size and stride.
+    blocks: tuple[tuple[int, ...], ...]  # Outputs done at once: usually, and for what is left.
     masks_padding: bool  # If not, the nearest real cell is read again in its place.
 
 
@@ -80,7 +81,7 @@ def channels(problem: Problem) -> Launch:
     reduction = problem.reduction(_short_depth(short) if short else _gather_depth(problem.windows))
     lanes = lanes_within(reduction.lanes(problem.target), problem.channels)
     # Sharing wants long axes in cache; a plain reduction wants long reads.
-    width = 256 if any(shares) and shares != (bool(short),) else _TILE_BYTES
+    width = 512 if any(shares) and shares != (bool(short),) else _TILE_BYTES
     channel_tile = even_tile(problem.channels, max(width // reduction.state_bytes, lanes), lanes)
     tile = _tile(problem, shares, lambda tile: _traffic(problem, shares, tile, channel_tile))
     elements = math.prod(map(_held, problem.windows, shares, tile)) * channel_tile
@@ -121,9 +122,11 @@ def lines(problem: Problem) -> Launch:
         return round_up(cells * width, lanes) + 2 * lanes
 
     def traffic(tile: Sequence[int]) -> int:
-        return _traffic(problem, shares[:-1], tile[:-1], pitch(tile[-1]))
+        return _traffic(problem, [False] if band else shares[:-1], tile[:-1], pitch(tile[-1]))
 
-    tile = _tile(problem, shares, traffic, max(pieces(32 * lanes * inner.scale, inner.step), 2))
+    # A lone unrolled pass reads the input itself, so nothing is done twice however low its tile.
+    band = short.blocks[0][0] if short and len(outer) == 1 else 0
+    tile = _tile(problem, shares, traffic, max(pieces(32 * lanes * inner.scale, inner.step), 2), band)
     tile[-1] = round_up(tile[-1], lanes) if tile[-1] < inner.total and shares[-1] else tile[-1]
     # Doubling reads up to a line ahead.
     elements = (math.prod(map(_held, outer, shares, tile)) + 1) * pitch(tile[-1]) + 8 * lanes
@@ -150,7 +153,10 @@ def _short(
     if if_shared and not any(w.size > w.step for w in axes):
         return None
     masks = not reduction.is_idempotent and any(w.is_padded for w in axes)
-    return ShortWindows(tuple((w.size, w.step) for w in axes), masks)
+    registers = reduction.lanes(problem.target) * reduction.state_bytes // problem.target.lanes(8)
+    small = (4,) if registers <= 2 else (2,)
+    blocks = tuple((8, 4) if w.size > 3 * w.step and registers <= 1 else small for w in axes)
+    return ShortWindows(tuple((w.size, w.step) for w in axes), blocks, masks)
 
 
 def _short_depth(short: ShortWindows) -> int:
@@ -200,12 +206,14 @@ def _tile(
     shares: Sequence[bool],
     size_of: Callable[[Sequence[int]], int],
     least_inner: int = 1,
+    band: int = 0,
 ) -> list[int]:
     """Halves the outermost axes first, but not so far that overlap is most of what is read."""
     tile = [windows.total for windows in problem.windows]
     for budget, windows_across in ((_TILE_BYTES, 4), (_LARGE_TILE_BYTES, 1)):
         for axis, windows in enumerate(problem.windows):
             least = pieces(windows_across * windows.extent, windows.step) if shares[axis] else 1
+            least = band if band and axis == 0 else least
             least = max(least, least_inner) if axis == len(tile) - 1 else least
             while tile[axis] > least and size_of(tile) > budget:
                 tile[axis] = max(tile[axis] // 2, least)
@@ -216,7 +224,9 @@ def _tile(
         )
         if not shares[axis] and reads * problem.channels > _LARGE_TILE_BYTES // 16:
             tile[axis] = 1
-    return [even_tile(w.total, size) for w, size in zip(problem.windows, tile, strict=True)]
+    tile = [even_tile(w.total, size) for w, size in zip(problem.windows, tile, strict=True)]
+    tile[0] = round_up(tile[0], band or 1)
+    return tile
 
 
 def _tile_count(problem: Problem, tile: Sequence[int]) -> int:

@@ -44,8 +44,13 @@ class Unrolled(NamedTuple):
         return (*others, last + (self.block - 1) * self.block_stride)[: len(self.sizes) - 1]
 
     @property
+    def strays(self) -> bool:
+        """Whether whole vectors, loaded along a line, can reach past its ends."""
+        return self.is_padded or (self.stride > 1 and self.span % self.stride > 0)
+
+    @property
     def skims(self) -> bool:
-        """Whether each window's first `stride` taps, and all of the last one's, are every cell."""
+        """Whether `stride` taps of each window, and all of one at the end, are every cell."""
         return self.dilation == 1 and self.sizes[-1] > self.stride
 
 
@@ -90,8 +95,8 @@ def rows(problem: Problem) -> Launch:
     pixel_bytes = problem.channels * reduction.source.itemsize
     segment = even_tile(inner.total, _SEGMENT_BYTES // (pixel_bytes * inner.step), group)
     first, stop = _inside(inner)
-    has_right = stop < inner.total or stop - first < group or (window.skims and problem.screen)
-    has_left = first > 0 or stop - first < group
+    has_right = stop < inner.total or stop - first < group
+    has_left = first > 0 or stop - first < group or (window.skims and problem.screen)
     middle = (group * has_left, inner.total - group * has_right, stop - group)
     line_bytes = inner.span(segment + 4 * group) * pixel_bytes + _SLACK
     words = (segment, line_bytes, *middle)
@@ -142,14 +147,14 @@ def _unrolled(problem: Problem, channels: int) -> Unrolled:
     rereads = reduction.is_idempotent and all(w.dilation == 1 for w in problem.windows)
     block, block_stride = 1, 1
     if outer and outer[-1].size > outer[-1].step and outer[-1].dilation == reduction.parts == 1:
-        wanted = 4 if outer[-1].step == inner.step == 1 else 1 if channels else 2
+        wanted = 4 if outer[-1].step == inner.step == 1 else 2
         if 1 < wanted <= outer[-1].total and outer[-1].step <= 2:
             block, block_stride = wanted, outer[-1].step
     sizes = tuple(windows.size for windows in problem.windows)
     masks = is_padded and not rereads
     # The hardware's prefetcher loses track of lines that share a page.
     line_bytes = problem.pooled[-2].source_step * reduction.source.itemsize if outer else 0
-    prefetches = bool(outer) and line_bytes <= _SHORT_LINE_BYTES and (block == 1 or not channels)
+    prefetches = bool(outer) and line_bytes <= _SHORT_LINE_BYTES and (inner.step > 1 or not channels)
     return Unrolled(
         sizes,
         inner.step,

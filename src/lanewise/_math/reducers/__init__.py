@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from lanewise._core.reduction import Reduction
 from lanewise._ir import Value
-from lanewise._math.reducers.base import Reducer, State, pairwise
+from lanewise._math.reducers.base import Inspect, Reducer, State, pairwise
 from lanewise._math.reducers.extremes import Extreme, HalfExtreme, ScreenedExtreme
 from lanewise._math.reducers.norms import AbsoluteSum, Peak, PowerSum, ScaledNorm
 from lanewise._math.reducers.sums import FloatSum, IntegerSum
 
-__all__ = ["Reducer", "State", "make_reducer", "pairwise"]
+__all__ = ["Inspect", "Reducer", "State", "make_reducer", "pairwise"]
 
 
 def make_reducer(reduction: Reduction, number: Value, lanes: int) -> Reducer:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeAlias, TypeVar
 
 from lanewise._core.dtypes import F64, DType, integer
@@ -11,6 +12,7 @@ from lanewise._core.reduction import Reduction
 from lanewise._ir import Value
 
 State: TypeAlias = tuple[Value, ...]
+Inspect: TypeAlias = Callable[[Value], Value]
 Item = TypeVar("Item")
 
 
@@ -68,11 +70,13 @@ class Reducer(ABC):
         return pairwise(states, self.combine)
 
     def absorb(self, cells: Sequence[Value]) -> State:
-        self.inspect(cells)
-        return self.fold(cells)
+        with self.inspection() as inspect:
+            return self.fold([inspect(vector) for vector in cells])
 
-    def inspect(self, cells: Sequence[Value]) -> None:  # noqa: B027
-        """Every cell that a launch reads must pass through here, at least once."""
+    @contextmanager
+    def inspection(self) -> Iterator[Inspect]:
+        """Every cell that a launch reads must pass through one of these, at least once."""
+        yield lambda cells: cells
 
     def alarm(self) -> Value | None:
         """Whether the cells inspected so far broke an assumption, so that the results are void."""

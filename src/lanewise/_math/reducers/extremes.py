@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import math
-import operator
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from lanewise._core.dtypes import I16, DType, integer
 from lanewise._core.reduction import Reduction
 from lanewise._ir import Value, Variable, maximum, minimum, select, unordered
-from lanewise._math.reducers.base import Reducer, State
+from lanewise._math.reducers.base import Inspect, Reducer, State
 
 
 class Extreme(Reducer):
@@ -51,12 +50,20 @@ class ScreenedExtreme(Extreme):
         flags = integer(reduction.source.bits, signed=True)
         self._seen = Variable(self.builder.constant(0, flags, lanes))
 
-    def inspect(self, cells: Sequence[Value]) -> None:
+    @contextmanager
+    def inspection(self) -> Iterator[Inspect]:
         # A sum carries any NaN, and runs on ports that the maxima leave idle. Infinities of
         # both signs raise a false alarm, which costs only time.
-        sums = [functools.reduce(operator.add, side) for side in (cells[::2], cells[1::2] or cells)]
-        seen = self._seen.value
-        self._seen.value = seen | select(unordered(*sums), seen.constant(-1), 0)
+        sums: list[Value] = []
+
+        def inspect(cells: Value) -> Value:
+            sums.append(cells if len(sums) < 2 else sums.pop(0) + cells)
+            return cells
+
+        yield inspect
+        if sums:
+            seen = self._seen.value
+            self._seen.value = seen | select(unordered(sums[0], sums[-1]), seen.constant(-1), 0)
 
     def alarm(self) -> Value:
         return (self._seen.value < 0).any()

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Sequence
 
 from lanewise._core.dtypes import F32, F64, I32, I64, DType
-from lanewise._ir import Value, convert, saturate, select, small_int_to_float, unordered
+from lanewise._ir import Value, add_on_multiplier, convert, saturate, select, small_int_to_float, unordered
 from lanewise._math.division import divide_limbs, divide_words, round_to_whole
 from lanewise._math.reducers.base import Reducer, State, pairwise
 
@@ -57,7 +57,9 @@ class FloatSum(_Sum):
         return (value, *error, *present)
 
     def combine(self, first: State, second: State) -> State:
-        total, *rest = (a + b for a, b in zip(first, second, strict=True))
+        widens = self.reduction.source.bits < self.reduction.accumulator.bits
+        add = add_on_multiplier if widens and self.reduction.pre_add == 1 else operator.add
+        total, *rest = map(add, first, second)
         if self.reduction.two_words:
             from_second = total - first[0]  # Knuth's two-sum.
             rest[0] += (first[0] - (total - from_second)) + (second[0] - from_second)
@@ -65,8 +67,9 @@ class FloatSum(_Sum):
 
     def finish(self, state: State, count: Value | None) -> State:
         divisor = self._divisor(state[-1] if self.reduction.divisor == "present" else count)
-        # A true division: a reciprocal would not give back the value of a constant window.
-        total = state[0] / divisor
+        # A reciprocal would not give back a constant window's value, unless narrowing hides it.
+        narrows = self.reduction.result.bits < self.reduction.accumulator.bits
+        total = state[0] * (1.0 / divisor) if narrows else state[0] / divisor
         if self.reduction.two_words:
             total = select(abs(total) < math.inf, total + state[1] / divisor, total)
         if self.reduction.nans == "omit":

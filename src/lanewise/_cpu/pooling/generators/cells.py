@@ -23,6 +23,10 @@ class Cells(NamedTuple):
     def opaque(self) -> Cells:
         return Cells(tuple(pointer.opaque() for pointer in self.pointers), self.dtypes)
 
+    def if_else(self, condition: Value, other: Cells) -> Cells:
+        pairs = zip(self.pointers, other.pointers, strict=True)
+        return Cells(tuple(own.if_else(condition, theirs) for own, theirs in pairs), self.dtypes)
+
     def load(self, lanes: int) -> tuple[Value, ...]:
         return tuple(pointer.load(dtype, lanes) for pointer, dtype in self._arrays())
 

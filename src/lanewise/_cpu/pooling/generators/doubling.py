@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lanewise._cpu.pooling.generators.cells import Cells
 from lanewise._cpu.pooling.generators.frame import Frame
-from lanewise._ir import Value, Variable, minimum, select
+from lanewise._ir import Value, Variable, minimum
 
 
 def double(
@@ -50,16 +50,11 @@ def double(
             run_pass([cells.at(tap * step) for tap in range(digit)], spare)
     with b.repeat_while(lambda: place.value > 1):
         place.value >>= 2
-        last = _either(width.value > 1, spare, cells)
+        last = spare.if_else(width.value > 1, cells)
         quarters = [last.at(tap * width.value * step) for tap in range(4)]
         for digit in range(4):
             with b.when((size // place.value & 3).equals(digit)):
                 rest = [cells.at((4 * width.value + tap) * step) for tap in range(digit)]
                 run_pass([*quarters, *rest], spare)
         width.value = size // place.value
-    return [_either(width.value > 1, spare, cells)]
-
-
-def _either(condition: Value, first: Cells, second: Cells) -> Cells:
-    pairs = zip(first.pointers, second.pointers, strict=True)
-    return first._replace(pointers=tuple(b + select(condition, a - b, 0) for a, b in pairs))
+    return [spare.if_else(width.value > 1, cells)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from lanewise._core.target import Target
@@ -26,7 +27,7 @@ def generate(spec: Spec, target: Target) -> Any:
     partials = Cells(tuple(b.stack(size) for _ in reducer.parts), reducer.parts)
     length, step = axis.extent * channels, (axis.step * channels).opaque()
     # The last vector steps back to end with the run, and drops what the others have seen.
-    repeated = lane_mask(b, -length % frame.lanes, frame.source.dtype.bits, frame.lanes)
+    repeated = lane_mask(b, -length % frame.lanes, reducer.parts[0].bits, frame.lanes)
 
     with frame.tasks([*frame.batch_totals, tiles(axis.total, group)]) as (*indices, index):
         source, result = frame.plane(indices)
@@ -60,11 +61,15 @@ def _accumulate(frame: Frame, runs: list[Source], length: Value, repeated: Value
             total.add(reducer.absorb([at.at(i * lanes).load(lanes) for i in range(vectors)]))
         done.value += vectors * lanes
 
-    ends = [blend(repeated, reducer.padding(), run.at(last).load(lanes)) for run in runs]
-    reducer.inspect(ends)
-    totals = [Running(reducer, reducer.fold([end])) for end in ends]
+    with reducer.inspection() as inspect:
+        ends = [inspect(run.at(last).load(lanes)) for run in runs]
+    totals = [
+        Running(reducer, tuple(map(partial(blend, repeated), reducer.identity(), reducer.lift(end))))
+        for end in ends
+    ]
     with b.repeat_while(lambda: done.value + lanes < last):
         add(2)
     with b.when(done.value < last):
         add(1)
+    prefetch(1)
     return [total.state for total in totals]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from lanewise._core.dtypes import I64, integer
+from lanewise._core.dtypes import integer
 from lanewise._cpu.pooling.generators.cells import Cells, Source
 from lanewise._cpu.pooling.generators.frame import Frame
 from lanewise._cpu.pooling.generators.merges import sliding_merges
@@ -50,50 +51,42 @@ class Passes:
         return source
 
     def _pass(self, axis: int, source: Tile, target: Tile) -> None:
-        b, outputs, done = (
-            self.frame.b,
-            self.tables[axis].outputs,
-            Variable(self.frame.b.constant(0)),
-        )
-        size, stride = self.short.windows[axis]
-        registers = self.frame.lanes * self.frame.reduction.state_bytes // b.target.lanes(8)
-        block = 4 if registers <= 2 else 2
-        if size > 5 * stride and registers <= 1:
+        b, outputs = self.frame.b, self.tables[axis].outputs
+        *large, block = self.short.blocks[axis]
+        done = Variable(b.constant(0))
+        for size in large:
             with b.repeat_while(lambda: outputs - done.value > block):
-                self._block(axis, source, target, done.value, 2 * block)
-                done.value += 2 * block
+                self._block(axis, source, target, done.value, size)
+                done.value += size
         with b.loop(done.value, outputs, block) as first:
             self._block(axis, source, target, first, block)
 
     def _block(self, axis: int, source: Tile, target: Tile, first: Value, block: int) -> None:
-        """Addresses go through tables on the stack, filled once for all the columns of a block."""
+        """The borders are dealt with once, for all the columns of a block."""
         frame, b, table, lanes = self.frame, self.frame.b, self.tables[axis], self.frame.lanes
         reducer, (size, stride) = frame.reducer, self.short.windows[axis]
         first = maximum(minimum(first, table.outputs - block), 0)
         start, cells = table.axis.start(table.first + first), (block - 1) * stride + size
         flags = integer(reducer.parts[0].bits, signed=True)
-        offsets, masks = (
-            Source(b.stack(8 * cells), I64),
-            Source(b.stack(cells * lanes * flags.itemsize), flags),
-        )
-        with b.loop(0, cells) as number:
-            cell = maximum(minimum(start + number, table.stop - 1), table.start)
-            offsets.at(number).pointer.store((cell - table.start) * source.steps[axis])
-            if self.short.masks_padding:
-                inside = convert(~table.axis.outside(start + number), flags).splat(lanes)
-                masks.at(number * lanes).pointer.store(inside)
-        outputs = [minimum(first + row, table.outputs - 1) for row in range(block)]
+        step, masks = source.steps[axis], Source(b.stack(cells * lanes * flags.itemsize), flags)
+        corner, last = (start - table.start) * step, (table.stop - 1 - table.start) * step
+        # A block's first cell is before the end of the input; the last of its first window is in it.
+        offsets = [*itertools.accumulate([corner] + [step] * (cells - 1))]
+        offsets[: size - 1] = [maximum(offset, 0) for offset in offsets[: size - 1]]
+        offsets[1:] = [minimum(offset, last) for offset in offsets[1:]]
+        with b.loop(0, cells if self.short.masks_padding else 0) as number:
+            inside = convert(~table.axis.outside(start + number), flags).splat(lanes)
+            masks.at(number * lanes).pointer.store(inside)
+        outputs = [first, *(minimum(first + row, table.outputs - 1) for row in range(1, block))]
 
-        with self._columns(axis, source, target) as (reader, writer, counted):
-            seen = []
+        with self._columns(axis, source, target) as (reader, writer, counted), reducer.inspection() as inspect:
 
             def state_at(number: int) -> State:
-                place = reader.at(offsets.at(number).load(1))
+                place = reader.at(offsets[number])
                 if isinstance(place, Cells):
                     state = place.load(lanes)
                 else:
-                    seen.append(place.load(lanes))
-                    state = reducer.lift(seen[-1])
+                    state = reducer.lift(inspect(place.load(lanes)))
                 if not self.short.masks_padding:
                     return state
                 # The identity of every reducer that needs masks is all zero bits.
@@ -102,8 +95,6 @@ class Passes:
 
             merged = sliding_merges(reducer, state_at, size)
             states = [merged(row * stride) for row in range(block)]
-            if seen:
-                reducer.inspect(seen)
             # Backwards: on an axis shorter than a block, outputs fall on the last real one.
             for output, state in reversed(list(zip(outputs, states, strict=True))):
                 if not target.is_scratch:

@@ -76,14 +76,13 @@ class _Pixels:
         ]
         inspected = window.stride if window.skims and not is_edge else len(cells)
 
-        with frame.b.loop(0, width, lanes) as unclamped:
+        with frame.b.loop(0, width, lanes) as unclamped, reducer.inspection() as inspect:
             channel = minimum(unclamped, width - lanes)
             places = [(channel + offset).opaque() for offset in offsets]
-            seen: list[Value] = []
 
             def load(line: Source, tap: int) -> Value:
                 vector = line.at(places[tap]).load(lanes)
-                seen.extend([vector] * (tap < inspected))
+                vector = inspect(vector) if tap < inspected else vector
                 return blend(masks[tap], reducer.padding(), vector) if masks else vector
 
             def across(lines: list[Source]) -> State:
@@ -96,6 +95,5 @@ class _Pixels:
             )
             place = (pixel * inner.result_step + channel).opaque()
             states = self.blocks.merges(block.lines, across)
-            reducer.inspect(seen)
             for result, state, count in zip(block.results, states, counts, strict=True):
                 result.at(place).store(reducer.finish(state, count))

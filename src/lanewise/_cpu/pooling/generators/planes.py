@@ -17,7 +17,7 @@ from lanewise._cpu.pooling.generators.tile import each_output
 from lanewise._cpu.pooling.problem import Spec
 from lanewise._cpu.pooling.separable import Separable
 from lanewise._cpu.tasks import tiles
-from lanewise._ir import Pointer, Value, Variable, join, maximum, minimum, pick, transpose_blocks
+from lanewise._ir import Value, Variable, join, maximum, minimum, pick, select, transpose_blocks
 
 
 def generate(spec: Spec, target: Target) -> Any:
@@ -75,48 +75,35 @@ def _transpose_in(frame: Frame, source: Source, cells: Value, target: Cells) -> 
             size = cells * source.dtype.itemsize
             spill.at(plane * block).pointer.copy_short(source.at(plane * step).pointer, size, 8, 1)
         first.value, pitch.value = spill.pointer, b.constant(block)
-    with b.loop(0, cells, block) as unclamped:
-        cell = maximum(minimum(unclamped, cells - block), 0)
+    with b.overlapping_loop(0, cells, block, maximum(cells - block, 0)) as cell:
         at = Source(first.value, source.dtype).at(cell).opaque()
-        following = source.at(lanes * step + unclamped * lanes)
+        following = source.at(lanes * step + cell * lanes)
         following.pointer.prefetch(block * lanes * source.dtype.itemsize)
         pieces = [at.at(plane * pitch.value).load(block) for plane in range(lanes)]
         vectors = transpose_blocks([join(pieces[row::block]) for row in range(block)])
-        frame.reducer.inspect(vectors)
-        for offset, vector in enumerate(vectors):
-            target.at((cell + offset) * lanes).store(frame.reducer.lift(vector))
+        with frame.reducer.inspection() as inspect:
+            for offset, vector in enumerate(vectors):
+                target.at(cell * lanes).at(offset * lanes).store(frame.reducer.lift(inspect(vector)))
 
 
-def _transpose_out(
-    frame: Frame, pooled: Cells, counts: Source, outputs: Value, result: Cells
-) -> None:
+def _transpose_out(frame: Frame, pooled: Cells, counts: Source, outputs: Value, result: Cells) -> None:
     b, lanes, step = frame.b, frame.lanes, frame.batch[-1].result_step
     block = min(lanes, 128 // result.dtypes[0].bits)
-    with b.loop(0, outputs, block) as unclamped:
-        output = maximum(minimum(unclamped, outputs - block), 0)
+    spill = Cells(tuple(b.stack(block * lanes * d.itemsize) for d in result.dtypes), result.dtypes)
+    is_short = outputs < block
+    target, pitch = spill.if_else(is_short, result), select(is_short, b.constant(block), step)
+    with b.overlapping_loop(0, outputs, block, maximum(outputs - block, 0)) as output:
         values = [
             frame.reducer.finish(
-                pooled.at((output + offset) * lanes).load(lanes),
+                pooled.at(output * lanes).at(offset * lanes).load(lanes),
                 counts.at(output + offset).load(1) if frame.is_counted else None,
             )
             for offset in range(block)
         ]
         turned = [transpose_blocks(part) for part in zip(*values, strict=True)]
-        pieces = [
-            [pick([part[plane % block]], range(start, start + block)) for part in turned]
-            for plane in range(lanes)
-            for start in [plane - plane % block]
-        ]
-        at = result.at(output).opaque()
-        whole, short = b.branch(outputs >= block)
-        with whole:
-            for plane, piece in enumerate(pieces):
-                at.at(plane * step).store(piece)
-        with short:
-            spill = Cells(
-                tuple(b.stack(block * lanes * d.itemsize) for d in result.dtypes), result.dtypes
-            )
-            for plane, piece in enumerate(pieces):
-                spill.at(plane * block).store(piece)
-            with b.loop(0, lanes) as lane:
-                at.at(lane * step).store_first(spill.at(lane * block).load(block), outputs)
+        at = target.at(output).opaque()
+        for plane in range(lanes):
+            cells = range(plane - plane % block, plane - plane % block + block)
+            at.at(plane * pitch).store([pick([part[plane % block]], cells) for part in turned])
+    with b.when(is_short), b.loop(0, lanes) as lane:
+        result.at(lane * step).store_first(spill.at(lane * block).load(block), outputs)

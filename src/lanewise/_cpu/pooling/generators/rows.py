@@ -16,7 +16,7 @@ from lanewise._cpu.pooling.generators.frame import Frame
 from lanewise._cpu.pooling.problem import Spec
 from lanewise._cpu.pooling.small_windows import Unrolled
 from lanewise._ir import Value, blend, convert, maximum, minimum, pick
-from lanewise._math.reducers import State
+from lanewise._math.reducers import Inspect, State
 
 
 def generate(spec: Spec, target: Target) -> Any:
@@ -77,9 +77,7 @@ class _Rows:
 
     def generate(self) -> Any:
         frame, b, inner, group = self.frame, self.frame.b, self.inner, self.group
-        has_edges = self.window.is_padded or (
-            self.window.skims and frame.reduction.nans == "screen"
-        )
+        skims = self.window.skims and frame.reduction.nans == "screen"
         left, right = _Edge(self, b.constant(0)), _Edge(self, inner.total - group)
 
         def reads(first: Value, last: Value) -> tuple[Value, Value]:
@@ -88,40 +86,38 @@ class _Rows:
             stop = inner.start(minimum(last, inner.total - group)) + self.reach
             return start * self.channels, (stop - start) * self.channels
 
-        with self.blocks.each(reads, strays=True) as block:
-            if self.window.is_padded:
+        with self.blocks.each(reads, strays=self.window.strays) as block:
+            if self.window.is_padded or skims:
                 with b.when(block.first < self.middle_start):
                     self._group(block, left.output, left)
             start, stop = (
                 maximum(block.first, self.middle_start),
                 minimum(block.last, self.middle_stop),
             )
-            with b.loop(start, stop, group) as output:
-                self._group(block, minimum(output, self.last_inside), None)
-            if has_edges:
+            with b.overlapping_loop(start, stop, group, self.last_inside) as output:
+                self._group(block, output, None)
+            if self.window.is_padded:
                 with b.when(block.last.equals(inner.total) & (self.middle_stop < inner.total)):
                     self._group(block, right.output, right)
         return frame.finish()
 
     def _group(self, block: Block, output: Value, edge: _Edge | None) -> None:
         frame, window, channels = self.frame, self.window, self.channels
-        place = ((output * window.stride + self.inner.offset) * channels).opaque()
+        place = (output * window.stride + self.inner.offset) * channels
         self.blocks.prefetch(block.lines, place, self.group * channels * window.stride)
-        lines, seen = [line.at(place) for line in block.lines], list[Value]()
-        states_at = (self._strided if window.stride > 1 else self._unit_stride)(lines, edge, seen)
-        for element in self.vectors:
-            counted = edge.counts[element] if edge else frame.b.constant(window.sizes[-1])
-            for result, state, count in zip(
-                block.results, states_at(element), block.counts, strict=True
-            ):
-                value = self.reducer.finish(state, frame.count(count, counted))
-                if self.order != sorted(self.order):
-                    value = tuple(pick([part.fenced()], _inverse(self.order)) for part in value)
-                result.at(output * channels + element).store(value)
-        self.reducer.inspect(seen)
+        lines = [line.at(place) for line in block.lines]
+        with self.reducer.inspection() as inspect:
+            states_at = (self._strided if window.stride > 1 else self._unit_stride)(lines, edge, inspect)
+            for element in self.vectors:
+                counted = edge.counts[element] if edge else frame.b.constant(window.sizes[-1])
+                for result, state, count in zip(block.results, states_at(element), block.counts, strict=True):
+                    value = self.reducer.finish(state, frame.count(count, counted))
+                    if self.order != sorted(self.order):
+                        value = tuple(pick([part.fenced()], _inverse(self.order)) for part in value)
+                    result.at(output * channels + element).store(value)
 
     def _unit_stride(
-        self, lines: Sequence[Source], edge: _Edge | None, seen: list[Value]
+        self, lines: Sequence[Source], edge: _Edge | None, inspect: Inspect
     ) -> Callable[[int], list[State]]:
         """Every tap is a load. A line is reduced along itself once, for the whole block."""
         reducer, window = self.reducer, self.window
@@ -129,8 +125,8 @@ class _Rows:
 
         def load(line: Source, element: int, tap: int) -> Value:
             cells = line.at(element + tap).load(self.lanes)
-            if edge or not (tap and window.skims):
-                seen.append(cells)
+            if edge or tap == taps[-1] or not window.skims:
+                inspect(cells)
             return edge.mask(element + tap, cells, reducer.padding()) if edge else cells
 
         return lambda element: self.blocks.merges(
@@ -139,35 +135,46 @@ class _Rows:
         )
 
     def _strided(
-        self, lines: Sequence[Source], edge: _Edge | None, seen: list[Value]
+        self, lines: Sequence[Source], edge: _Edge | None, inspect: Inspect
     ) -> Callable[[int], list[State]]:
         """Lines are reduced first, so that only one line's worth of vectors is shuffled."""
         reducer, lanes, window, channels = self.reducer, self.lanes, self.window, self.channels
 
-        @functools.cache
-        def column(base: int, offset: int) -> State:
-            cells = [line.at(base + offset).load(lanes) for line in lines]
-            if edge or not (base and window.skims):
-                seen.extend(cells)
-            state = reducer.fold(cells)
-            if edge:
-                pairs = zip(state, reducer.identity(), strict=True)
-                return tuple(edge.mask(base + offset, part, nothing) for part, nothing in pairs)
-            return state
+        last_base = (window.span - 1) // window.stride * window.stride * channels
 
-        def tap(element: int, pixel: int) -> State:
+        @functools.cache
+        def columns(base: int, offset: int) -> list[State]:
+            def across(level: list[Source]) -> State:
+                cells = [line.at(base + offset).load(lanes) for line in level]
+                inspects = edge or base == last_base or not window.skims
+                return reducer.fold([*map(inspect, cells)] if inspects else cells)
+
+            states = self.blocks.merges(lines, across)
+            if not edge:
+                return states
+            mask = functools.partial(edge.mask, base + offset)
+            return [tuple(map(mask, state, reducer.identity())) for state in states]
+
+        def tap(row: int, element: int, pixel: int) -> State:
             base = pixel // window.stride * window.stride * channels
             sources = [
                 (e // channels * window.stride + pixel % window.stride) * channels + e % channels
                 for e in (element + lane for lane in self.order)
             ]
             vectors = range(min(sources) // lanes * lanes, max(sources) + 1, lanes)
-            columns = [column(base, offset) for offset in vectors]
+            states = [columns(base, offset)[row] for offset in vectors]
             within = [source - vectors[0] for source in sources]
-            return tuple(pick(parts, within) for parts in zip(*columns, strict=True))
+            return tuple(pick(parts, within).fenced() for parts in zip(*states, strict=True))
 
-        pixels = range(0, window.span, window.dilation)
-        return lambda element: [reducer.merge([tap(element, pixel) for pixel in pixels])]
+        def states_at(element: int) -> list[State]:
+            pixels = range(0, window.span, window.dilation)
+            states = [reducer.merge([tap(row, element, p) for p in pixels]) for row in range(window.block)]
+            for offset in range(element * window.stride, (element + lanes) * window.stride, lanes):
+                if window.skims:  # A vector that no tap needs may still hold a cell to inspect.
+                    columns(last_base, offset)
+            return states
+
+        return states_at
 
     def _lane_order(self) -> list[int]:
         """Which output each lane holds. Stride 2 stays inside 128-bit blocks until the very end."""

@@ -1,0 +1,83 @@
+"""Pools a photograph, checks each result against NumPy, and writes a picture of them all.
+
+The photograph is scikit-image's `coffee`, by Rachel Michetti, under CC0.
+"""
+
+import sys
+import timeit
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from PIL import Image, ImageDraw
+from skimage import data
+
+import lanewise as lw
+
+LABEL_HEIGHT = 24
+
+
+def numpy_average(photo: np.ndarray, size: int) -> np.ndarray:
+    cells = [photo[row::size, column::size] for row in range(size) for column in range(size)]
+    total = sum(cells[1:], cells[0].astype(np.uint16))
+    return np.rint(total / np.float32(size * size)).astype(np.uint8)
+
+
+def numpy_extreme(photo: np.ndarray, size: int, extreme: np.ufunc) -> np.ndarray:
+    """One axis at a time, which is NumPy's quickest way. Repeating an edge changes no extreme."""
+    result = np.pad(photo, [(size // 2, size // 2)] * 2 + [(0, 0)], mode="edge")
+    for axis in (0, 1):
+        first, *others = np.moveaxis(sliding_window_view(result, size, axis), -1, 0)
+        result = first.copy()
+        for shifted in others:
+            extreme(result, shifted, out=result)
+    return result
+
+
+def best_time(function: Callable[[], object]) -> float:
+    return min(timeit.repeat(function, number=1, repeat=20))
+
+
+def contact_sheet(pictures: dict[str, np.ndarray], columns: int = 3) -> Image.Image:
+    height, width = next(iter(pictures.values())).shape[:2]
+    rows = -(-len(pictures) // columns)
+    sheet = Image.new("RGB", (columns * width, rows * (height + LABEL_HEIGHT)), "white")
+    for number, (label, picture) in enumerate(pictures.items()):
+        left, top = number % columns * width, number // columns * (height + LABEL_HEIGHT)
+        ImageDraw.Draw(sheet).text((left + 6, top + 4), label, fill="black", font_size=14)
+        enlarged = Image.fromarray(picture).resize((width, height), Image.Resampling.NEAREST)
+        sheet.paste(enlarged, (left, top + LABEL_HEIGHT))
+    return sheet
+
+
+def main(path: Path) -> None:
+    photo = data.coffee()
+    filter_9x9 = {"size": 9, "stride": 1, "padding": "same"}
+    calls: list[tuple[str, dict[str, Any], Callable[[], np.ndarray]]] = [
+        ("avg_pool", {"size": 2}, partial(numpy_average, photo, 2)),
+        ("avg_pool", {"size": 10}, partial(numpy_average, photo, 10)),
+        ("max_pool", filter_9x9, partial(numpy_extreme, photo, 9, np.maximum)),
+        ("min_pool", filter_9x9, partial(numpy_extreme, photo, 9, np.minimum)),
+    ]
+    print(f"A {photo.shape} {photo.dtype} photograph, on {lw.info()['target']}\n")
+    print(f"{'call':44}{'kernel':14}{'lanewise':>10}{'NumPy':>11}")
+    pictures = {"the photograph": photo}
+    for name, arguments, with_numpy in calls:
+        label = f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
+        with_lanewise = partial(getattr(lw, name), photo, layout="HWC", **arguments)
+        pictures[label] = with_lanewise()
+        np.testing.assert_array_equal(pictures[label], with_numpy(), err_msg=label)
+        kernel = lw.plan(name, lw.TensorSpec.of(photo), layout="HWC", **arguments).name
+        ours, theirs = best_time(with_lanewise) * 1e3, best_time(with_numpy) * 1e3
+        print(f"{label:44}{kernel:14}{ours:7.3f} ms{theirs:8.3f} ms")
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    contact_sheet(pictures).save(path)
+    print(f"\nEvery result equals NumPy's. The picture is {path}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1] if len(sys.argv) > 1 else "build/demo.png"))

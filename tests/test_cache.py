@@ -1,0 +1,126 @@
+"""The disk cache saves compiling, and no state of it changes a result."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from processes import finish, run, start
+
+import lanewise as lw
+from lanewise._plan import calls
+from lanewise._runtime import cache
+
+POOL = """
+import sys
+assert lw.max_pool(np.arange(64, dtype=np.int32), 2).tolist() == list(range(1, 64, 2))
+print("compiled" if "lanewise._ir" in sys.modules else "loaded")
+"""
+
+
+def entries(folder):
+    return sorted(folder.glob("*.kernel"))
+
+
+def test_a_second_process_compiles_nothing(tmp_path):
+    assert [run(POOL, LANEWISE_CACHE_DIR=tmp_path) for _ in range(2)] == ["compiled", "loaded"]
+
+
+def test_importing_loads_neither_llvm_nor_a_framework():
+    heavy = ["llvmlite", "ml_dtypes", "torch", "jax", "paddle"]
+    assert run(f"import sys; print([name for name in {heavy} if name in sys.modules])") == "[]"
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        pytest.param(lambda data, other: data[: len(data) // 2], id="cut short"),
+        pytest.param(lambda data, other: b"", id="emptied"),
+        pytest.param(lambda data, other: data[:200] + bytes([data[200] ^ 1]) + data[201:], id="flipped"),
+        pytest.param(lambda data, other: other, id="swapped"),
+    ],
+)
+def test_a_damaged_entry_is_compiled_again_and_mended(tmp_path, damage):
+    run(POOL, LANEWISE_CACHE_DIR=tmp_path)
+    contents = [path.read_bytes() for path in entries(tmp_path)]
+    for path, data, other in zip(entries(tmp_path), contents, contents[::-1], strict=True):
+        path.write_bytes(damage(data, other))
+    assert [run(POOL, LANEWISE_CACHE_DIR=tmp_path) for _ in range(2)] == ["compiled", "loaded"]
+
+
+def test_a_cache_path_that_is_a_plain_file_runs_uncached(tmp_path):
+    path = tmp_path / "file"
+    path.write_text("mine")
+    assert [run(POOL, LANEWISE_CACHE_DIR=path) for _ in range(2)] == ["compiled", "compiled"]
+    assert path.read_text() == "mine"
+
+
+def test_a_folder_that_others_may_write_is_not_trusted(tmp_path):
+    run(POOL, LANEWISE_CACHE_DIR=tmp_path)
+    tmp_path.chmod(0o777)
+    assert run(POOL, LANEWISE_CACHE_DIR=tmp_path) == "compiled"
+
+
+def test_processes_may_fill_one_cache_at_once(tmp_path):
+    for process in [start(POOL, LANEWISE_CACHE_DIR=tmp_path) for _ in range(4)]:
+        finish(process)
+    assert len(list(tmp_path.iterdir())) == 2  # The kernel and the runtime.
+    assert run(POOL, LANEWISE_CACHE_DIR=tmp_path) == "loaded"
+
+
+def test_editing_a_helper_makes_new_entries(tmp_path):
+    package = shutil.copytree(Path(lw.__file__).parent, tmp_path / "copy" / "lanewise")
+    environment = {"LANEWISE_CACHE_DIR": tmp_path / "cache", "PYTHONPATH": package.parent}
+    run(POOL, **environment)
+    helper = package / "_ir" / "arithmetic.py"
+    helper.write_text(helper.read_text() + "\n# Edited.\n")
+    assert run(POOL, **environment) == "compiled"
+    assert len(entries(tmp_path / "cache")) == 4
+
+
+def test_another_cpu_makes_new_entries(tmp_path):
+    targets = lw.info()["targets"]
+    if len(targets) < 2:
+        pytest.skip("this CPU runs only one target")
+    for target in targets:
+        assert run(POOL, LANEWISE_CACHE_DIR=tmp_path, LANEWISE_TARGET=target) == "compiled"
+    assert len(entries(tmp_path)) == 2 * len(targets)
+
+
+def test_the_oldest_entries_make_room(tmp_path, monkeypatch):
+    monkeypatch.setenv("LANEWISE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "SIZE_LIMIT", 10_000)
+    (tmp_path / "notes.txt").write_bytes(bytes(20_000))
+    for number in range(30):
+        cache.write(str(number), bytes(1000))
+    assert 8000 < sum(path.stat().st_size for path in entries(tmp_path)) <= 10_000
+    assert (tmp_path / "notes.txt").exists()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        'lw.max_pool(x, 3, 2, padding=1, layout="NCHW")',
+        'lw.avg_pool(x, 2, layout="NHWC")',
+        'lw.max_pool(x, 9, 1, padding="same", layout="NCHW")',
+        'lw.adaptive_avg_pool(x, 3, layout="NCHW")',
+        'lw.global_avg_pool(x, layout="NCHW")',
+    ],
+)
+def test_a_thousand_shapes_need_about_a_dozen_kernels(tmp_path, call):
+    code = f"""
+    rng = np.random.default_rng(0)
+    for _ in range(1000):
+        x = np.ones((rng.integers(1, 4), *rng.integers(2, 65, 3)), np.float32)
+        assert ({call} == 1).all()
+    """
+    run(code, LANEWISE_CACHE_DIR=tmp_path)
+    assert len(entries(tmp_path)) <= 14
+
+
+def test_the_plan_cache_is_bounded():
+    x = np.ones(3 * calls.CACHE_SIZE, np.float32)
+    for length in range(64, len(x)):
+        lw.max_pool(x[:length], 2)
+    assert len(calls._by_call) <= calls.CACHE_SIZE
+    assert calls._by_operation.cache_info().currsize == calls.CACHE_SIZE

@@ -1,0 +1,53 @@
+"""A call needs its result, and scratch that depends on the window but not on the array."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+
+CALLS = [
+    (lw.max_pool, {"size": 3, "stride": 2, "padding": 1}),
+    (lw.avg_pool, {"size": 9, "stride": 1, "padding": 4}),
+    (lw.max_pool, {"size": 31, "stride": 1, "padding": "same"}),
+    (lw.avg_pool, {"size": 16}),
+    (lw.adaptive_avg_pool, {"output_size": 33}),
+    (lw.global_avg_pool, {}),
+]
+
+
+def overhead(function, x, **keywords):
+    """Scratch comes from Python's raw allocator, so tracemalloc sees it."""
+    lw.set_num_threads(1)
+    function(x, **keywords)
+    tracemalloc.start()
+    try:
+        result = function(x, **keywords)
+        return tracemalloc.get_traced_memory()[1] - result.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("function", "keywords"), CALLS)
+@pytest.mark.parametrize(
+    ("shape", "layout"),
+    [((3000, 3000), "HW"), ((100, 90_000), "HW"), ((1500, 2000, 3), "HWC"), ((400, 400, 64), "HWC"), ((9_000_000,), "W")],
+)
+def test_dense_input_needs_little_scratch(function, keywords, shape, layout):
+    x = np.ones(shape, np.float32)
+    assert overhead(function, x, layout=layout, **keywords) < 3 << 20 < x.nbytes / 10
+
+
+@pytest.mark.parametrize(("function", "keywords"), CALLS[:4])
+def test_other_input_is_copied_a_tile_at_a_time(function, keywords):
+    x = np.ones((3000, 3000), ">f4")[::-1]
+    assert 1 << 18 < overhead(function, x, **keywords) < 4 << 20
+
+
+def test_an_array_past_two_to_the_31_elements(tmp_path):
+    x = np.memmap(tmp_path / "sparse", np.uint8, "w+", shape=(33_000, 65_536))
+    x[-1, -1], x[32_800, 5] = 7, 9
+    result = lw.max_pool(x, 2, (200, 2))
+    assert x.size > 2**31 and result[164, 2] == 9 and result.sum() == 9
+    assert lw.max_pool(x.reshape(-1), 64, x.size - 64).tolist() == [0, 7]

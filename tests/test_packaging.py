@@ -1,0 +1,49 @@
+"""The package installs and works outside its checkout, and the examples and docs run."""
+
+import re
+import runpy
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+from processes import run
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+POOL = """
+import importlib.resources, sys
+assert lw.__file__.startswith(sys.prefix)
+assert importlib.resources.files(lw).joinpath("py.typed").is_file()
+print(lw.max_pool([1, 5, 3, 2], 2))
+"""
+
+
+def install_and_pool(requirement, folder):
+    venv.create(folder / "venv", with_pip=True)
+    python = folder / "venv" / "bin" / "python"
+    subprocess.run([python, "-m", "pip", "install", "--quiet", requirement], check=True)
+    return run(POOL, python=python, cwd=folder, LANEWISE_CACHE_DIR=folder / "cache")
+
+
+def test_a_wheel_installs_and_pools(tmp_path):
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT], check=True)
+    (wheel,) = tmp_path.glob("lanewise-*-py3-none-any.whl")
+    assert install_and_pool(wheel, tmp_path) == "[5 3]"
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
+def test_a_git_url_installs_and_pools(tmp_path):
+    assert install_and_pool(f"git+{ROOT.as_uri()}", tmp_path) == "[5 3]"
+
+
+def test_the_demo_checks_its_results_and_writes_a_picture(tmp_path, capsys):
+    runpy.run_path(ROOT / "examples" / "demo.py")["main"](tmp_path / "demo.png")
+    assert "pool_rows" in capsys.readouterr().out
+    assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name)
+def test_the_code_in_the_docs_runs(page):
+    run("\n".join(re.findall(r"(?s)```python\n(.*?)```", page.read_text())), prelude="")
