@@ -36,7 +36,9 @@ def test_importing_loads_neither_llvm_nor_a_framework():
     [
         pytest.param(lambda data, other: data[: len(data) // 2], id="cut short"),
         pytest.param(lambda data, other: b"", id="emptied"),
-        pytest.param(lambda data, other: data[:200] + bytes([data[200] ^ 1]) + data[201:], id="flipped"),
+        pytest.param(
+            lambda data, other: data[:200] + bytes([data[200] ^ 1]) + data[201:], id="flipped"
+        ),
         pytest.param(lambda data, other: other, id="swapped"),
     ],
 )

@@ -32,7 +32,13 @@ def overhead(function, x, **keywords):
 @pytest.mark.parametrize(("function", "keywords"), CALLS)
 @pytest.mark.parametrize(
     ("shape", "layout"),
-    [((3000, 3000), "HW"), ((100, 90_000), "HW"), ((1500, 2000, 3), "HWC"), ((400, 400, 64), "HWC"), ((9_000_000,), "W")],
+    [
+        ((3000, 3000), "HW"),
+        ((100, 90_000), "HW"),
+        ((1500, 2000, 3), "HWC"),
+        ((400, 400, 64), "HWC"),
+        ((9_000_000,), "W"),
+    ],
 )
 def test_dense_input_needs_little_scratch(function, keywords, shape, layout):
     x = np.ones(shape, np.float32)

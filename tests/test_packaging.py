@@ -28,7 +28,9 @@ def install_and_pool(requirement, folder):
 
 
 def test_a_wheel_installs_and_pools(tmp_path):
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT], check=True
+    )
     (wheel,) = tmp_path.glob("lanewise-*-py3-none-any.whl")
     assert install_and_pool(wheel, tmp_path) == "[5 3]"
 
@@ -44,6 +46,8 @@ def test_the_demo_checks_its_results_and_writes_a_picture(tmp_path, capsys):
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
+)
 def test_the_code_in_the_docs_runs(page):
     run("\n".join(re.findall(r"(?s)```python\n(.*?)```", page.read_text())), prelude="")

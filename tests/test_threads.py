@@ -133,7 +133,10 @@ def test_the_caller_s_flush_to_zero_mode_is_neither_used_nor_lost():
     ],
 )
 def test_the_environment_sets_the_thread_count(environment, expected):
-    assert run("print(lw.get_num_threads(), lw.info()['threads'])", **environment) == f"{expected} {expected}"
+    assert (
+        run("print(lw.get_num_threads(), lw.info()['threads'])", **environment)
+        == f"{expected} {expected}"
+    )
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
@@ -146,7 +149,11 @@ def test_affinity_limits_the_default():
     ("membership", "files", "expected"),
     [
         ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, [3]),
-        ("3:cpu,cpuacct:/", {"cpu,cpuacct/cpu.cfs_quota_us": "50000", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, [1]),
+        (
+            "3:cpu,cpuacct:/",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "50000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            [1],
+        ),
         ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, []),
     ],
 )
@@ -164,7 +171,9 @@ def test_a_bad_thread_count_is_refused(n):
         lw.set_num_threads(n)
 
 
-@pytest.mark.parametrize(("name", "value"), [("LANEWISE_TARGET", "mmx"), ("LANEWISE_NUM_THREADS", "many")])
+@pytest.mark.parametrize(
+    ("name", "value"), [("LANEWISE_TARGET", "mmx"), ("LANEWISE_NUM_THREADS", "many")]
+)
 def test_a_bad_setting_is_named(name, value):
     code = "try:\n    lw.info()\nexcept ValueError as error:\n    print(error)"
     assert f"{name}='{value}'" in run(code, **{name: value})

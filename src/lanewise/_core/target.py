@@ -28,7 +28,9 @@ AVX512 = Target(
     "avx512", "x86_64", "x86-64-v4", _V4, 512, has_int64_conversion=True, has_masks=True
 )
 AVX2 = Target("avx2", "x86_64", "x86-64-v3", _V3, 256)
-BASELINE = Target("baseline", "x86_64", "x86-64-v2", _V2, 128, has_fma=False, has_half_conversion=False)
+BASELINE = Target(
+    "baseline", "x86_64", "x86-64-v2", _V2, 128, has_fma=False, has_half_conversion=False
+)
 NEON = Target("neon", "aarch64", "generic", (), 128, has_int64_conversion=True)
 
 # Best first: a CPU gets the first one that it can run.

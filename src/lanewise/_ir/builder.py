@@ -169,7 +169,9 @@ class Builder:
             counter.value = current.like(following)
 
     @contextmanager
-    def overlapping_loop(self, start: Operand, stop: Value, step: int, last: Value) -> Iterator[Value]:
+    def overlapping_loop(
+        self, start: Operand, stop: Value, step: int, last: Value
+    ) -> Iterator[Value]:
         """As `loop`, but steps back to `last` where it would pass it. Only that step pays for it."""
         counter, direct_stop = Variable(self.index(start)), minimum(stop, last + 1)
         with self.repeat_while(lambda: counter.value < stop):

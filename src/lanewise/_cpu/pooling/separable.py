@@ -32,6 +32,7 @@ class ShortWindows(NamedTuple):
 
     windows: tuple[tuple[int, int], ...]  # Size and stride.
     blocks: tuple[tuple[int, ...], ...]  # Outputs done at once: usually, and for what is left.
+    centres_cover: bool  # Whether each cell of the innermost axis is near some window's centre.
     masks_padding: bool  # If not, the nearest real cell is read again in its place.
 
 
@@ -126,7 +127,9 @@ def lines(problem: Problem) -> Launch:
 
     # A lone unrolled pass reads the input itself, so nothing is done twice however low its tile.
     band = short.blocks[0][0] if short and len(outer) == 1 else 0
-    tile = _tile(problem, shares, traffic, max(pieces(32 * lanes * inner.scale, inner.step), 2), band)
+    tile = _tile(
+        problem, shares, traffic, max(pieces(32 * lanes * inner.scale, inner.step), 2), band
+    )
     tile[-1] = round_up(tile[-1], lanes) if tile[-1] < inner.total and shares[-1] else tile[-1]
     # Doubling reads up to a line ahead.
     elements = (math.prod(map(_held, outer, shares, tile)) + 1) * pitch(tile[-1]) + 8 * lanes
@@ -156,7 +159,10 @@ def _short(
     registers = reduction.lanes(problem.target) * reduction.state_bytes // problem.target.lanes(8)
     small = (4,) if registers <= 2 else (2,)
     blocks = tuple((8, 4) if w.size > 3 * w.step and registers <= 1 else small for w in axes)
-    return ShortWindows(tuple((w.size, w.step) for w in axes), blocks, masks)
+    inner = axes[-1]
+    centre = inner.offset + max(inner.size - inner.step, 0) // 2
+    covers = problem.screen and centre <= 0 and centre + inner.total * inner.step >= inner.length
+    return ShortWindows(tuple((w.size, w.step) for w in axes), blocks, covers, masks)
 
 
 def _short_depth(short: ShortWindows) -> int:
@@ -173,11 +179,11 @@ def _scans(windows: Windows) -> bool:
 
 
 def _gather_depth(axes: Sequence[Windows]) -> int:
-    """A scan adds cell by cell; the other axes are read together, up to eight lines at a time."""
+    """A scan adds cell by cell; the other axes are read together, four or eight lines at a time."""
     scanned = sum(min(w.size, w.length) for w in axes if _scans(w))
     *others, last = [1, *(min(w.size, w.length) for w in axes if not _scans(w))]
     return (
-        scanned + math.prod(others) * (last // 8 + min(last, 7).bit_length()) - 1 + 2 * (last > 3)
+        scanned + math.prod(others) * (last // 4 + min(last, 7).bit_length()) - 1 + 2 * (last > 3)
     )
 
 

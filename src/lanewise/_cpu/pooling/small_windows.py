@@ -145,16 +145,19 @@ def _unrolled(problem: Problem, channels: int) -> Unrolled:
     is_padded = any(windows.is_padded for windows in problem.windows)
     # Only without dilation is the nearest real cell sure to be in the window.
     rereads = reduction.is_idempotent and all(w.dilation == 1 for w in problem.windows)
+    # The hardware's prefetcher loses track of lines that share a page.
+    line_bytes = problem.pooled[-2].source_step * reduction.source.itemsize if outer else 0
+    has_short_lines = bool(outer) and line_bytes <= _SHORT_LINE_BYTES
+    prefetches = has_short_lines and (inner.step > 1 or not channels)
     block, block_stride = 1, 1
-    if outer and outer[-1].size > outer[-1].step and outer[-1].dilation == reduction.parts == 1:
+    if outer and outer[-1].step <= 2 and outer[-1].dilation == reduction.parts == 1:
+        # Lines go together to share their input, or when short, their bookkeeping.
         wanted = 4 if outer[-1].step == inner.step == 1 else 2
-        if 1 < wanted <= outer[-1].total and outer[-1].step <= 2:
+        gains = outer[-1].size > outer[-1].step or (channels and has_short_lines)
+        if gains and wanted <= outer[-1].total and outer[-1].size >= outer[-1].step:
             block, block_stride = wanted, outer[-1].step
     sizes = tuple(windows.size for windows in problem.windows)
     masks = is_padded and not rereads
-    # The hardware's prefetcher loses track of lines that share a page.
-    line_bytes = problem.pooled[-2].source_step * reduction.source.itemsize if outer else 0
-    prefetches = bool(outer) and line_bytes <= _SHORT_LINE_BYTES and (inner.step > 1 or not channels)
     return Unrolled(
         sizes,
         inner.step,

@@ -7,7 +7,15 @@ import operator
 from collections.abc import Sequence
 
 from lanewise._core.dtypes import F32, F64, I32, I64, DType
-from lanewise._ir import Value, add_on_multiplier, convert, saturate, select, small_int_to_float, unordered
+from lanewise._ir import (
+    Value,
+    add_on_multiplier,
+    convert,
+    saturate,
+    select,
+    small_int_to_float,
+    unordered,
+)
 from lanewise._math.division import divide_limbs, divide_words, round_to_whole
 from lanewise._math.reducers.base import Reducer, State, pairwise
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from lanewise._core.dtypes import U64
 from lanewise._cpu.pooling.generators.cells import Cells, Source
 from lanewise._cpu.pooling.generators.frame import Frame
 from lanewise._cpu.pooling.generators.merges import sliding_merges
@@ -70,9 +71,8 @@ class Blocks:
                 result,
                 *(result.at(r * self.outer[-1].result_step) for r in range(1, window.block)),
             ]
-            size = length * source.dtype.itemsize if strays else None
-            lines, counts = self._lines(source.at(origin), outputs, size)
-            yield Block(first, last, [line.at(-origin).opaque() for line in lines], results, counts)
+            lines, counts = self._lines(source, outputs, origin, length if strays else None)
+            yield Block(first, last, [line.opaque() for line in lines], results, counts)
 
     def merges(
         self, lines: Sequence[Source], across: Callable[[list[Source]], State]
@@ -94,70 +94,82 @@ class Blocks:
             ahead.prefetch(fresh * elements * line.dtype.itemsize)
 
     def _lines(
-        self, plane: Source, outputs: Sequence[Value], size: Value | None
+        self, plane: Source, outputs: Sequence[Value], origin: Value, length: Value | None
     ) -> tuple[list[Source], list[Value]]:
         frame, b, window = self.frame, self.frame.b, self.window
         starts = [axis.start(output) for axis, output in zip(self.outer, outputs, strict=True)]
-        lines, is_awkward = [plane], b.constant(0) > 0
+        lines, touches_padding = [plane], b.constant(0) > 0
         for axis, start, height in zip(self.outer, starts, window.heights, strict=True):
             step = axis.dilation * axis.source_step
-            lines = [
-                line.at(start * axis.source_step).at(row * step)
-                for line in lines
-                for row in range(height)
-            ]
-            if window.is_padded:
-                is_awkward |= (start < 0) | (start >= axis.length - (height - 1) * axis.dilation)
-        if size is not None:
-            is_awkward |= (lines[0].pointer - frame.source.pointer < 0) | (
-                frame.source_end - lines[-1].pointer < size
-            )
+            tops = (line.at(start * axis.source_step) for line in lines)
+            lines = [top.at(row * step) for top in tops for row in range(height)]
+            touches_padding |= (start < 0) | (start >= axis.length - (height - 1) * axis.dilation)
         pointers = [Variable(line.pointer) for line in lines]
-        count_type = frame.reducer.count_type
-        counts = [
-            Variable(b.constant(math.prod(window.sizes[:-1]), count_type))
-            for _ in range(window.block)
-        ]
-        with b.when(is_awkward, rarely=True):
-            table = b.stack(8 * len(lines))
-            with b.loop(0, len(lines)) as number:
-                (table + 8 * number).store(self._awkward_line(plane, starts, number, size))
-            for index, pointer in enumerate(pointers):
-                pointer.value = (table + 8 * index).load_pointer()
-            for row, count in enumerate(counts if frame.is_counted and self.outer else []):
-                tops = [*starts[:-1], starts[-1] + row * window.block_stride]
-                each = (
-                    a.counted(top, top + a.extent) for a, top in zip(self.outer, tops, strict=True)
+        whole = b.constant(math.prod(window.sizes[:-1]), frame.reducer.count_type)
+        counts = [Variable(whole) for _ in range(window.block)]
+        neutral = self.neutral + -origin * plane.dtype.itemsize
+        if window.is_padded and self.outer:
+            with b.when(touches_padding, rarely=True):
+                for pointer, line in zip(
+                    pointers, self._border_lines(plane, starts, neutral), strict=True
+                ):
+                    pointer.value = line
+                for row, count in enumerate(counts if frame.is_counted else []):
+                    count.value = convert(self._counted(starts, row), whole.dtype)
+        if length is not None:
+            first, last = lines[0].at(origin).pointer, lines[-1].at(origin + length).pointer
+            with b.when(
+                (first - frame.source.pointer < 0) | (frame.source_end - last < 0), rarely=True
+            ):
+                self._copy_strays(
+                    pointers, neutral, *(n * plane.dtype.itemsize for n in (origin, length))
                 )
-                count.value = convert(functools.reduce(operator.mul, each), count_type)
-        return [Source(pointer.value, plane.dtype) for pointer in pointers], [
-            count.value for count in counts
-        ]
+        return [Source(p.value, plane.dtype) for p in pointers], [count.value for count in counts]
 
-    def _awkward_line(
-        self, plane: Source, starts: Sequence[Value], number: Value, size: Value | None
-    ) -> Pointer:
-        frame, b, heights = self.frame, self.frame.b, self.window.heights
-        outside = b.constant(0)
-        for index, (axis, start) in enumerate(zip(self.outer, starts, strict=True)):
-            cell = (
-                start + number // math.prod(heights[index + 1 :]) % heights[index] * axis.dilation
-            )
-            plane, outside = (
-                plane.at(axis.clamp(cell) * axis.source_step),
-                outside | axis.outside(cell),
-            )
-        line = Variable(plane.pointer)
-        if size is not None:
-            skipped = maximum(frame.source.pointer - plane.pointer, 0)
-            kept = minimum(frame.source_end - plane.pointer, size)
-            with b.when((skipped > 0) | (kept < size), rarely=True):
-                line.value = copy = frame.scratch + number * self.line_bytes
+    def _border_lines(
+        self, plane: Source, starts: Sequence[Value], neutral: Pointer
+    ) -> list[Pointer]:
+        lines = [(plane, self.frame.b.constant(0) > 0)]
+        for axis, start, height in zip(self.outer, starts, self.window.heights, strict=True):
+            cells = [start + row * axis.dilation for row in range(height)]
+            nearest = cells if self.window.masks_padding else map(axis.clamp, cells)
+            moves = [
+                (near * axis.source_step, cell.view(U64) >= axis.length.view(U64))
+                for near, cell in zip(nearest, cells, strict=True)
+            ]
+            lines = [
+                (line.at(move), outside | leaves)
+                for line, outside in lines
+                for move, leaves in moves
+            ]
+        if not self.window.masks_padding:
+            return [line.pointer for line, _ in lines]
+        return [neutral.if_else(outside, line.pointer) for line, outside in lines]
+
+    def _counted(self, starts: Sequence[Value], row: int) -> Value:
+        tops = [*starts[:-1], starts[-1] + row * self.window.block_stride]
+        each = (
+            axis.counted(top, top + axis.extent) for axis, top in zip(self.outer, tops, strict=True)
+        )
+        return functools.reduce(operator.mul, each)
+
+    def _copy_strays(
+        self, pointers: Sequence[Variable[Pointer]], neutral: Pointer, skip: Value, size: Value
+    ) -> None:
+        frame, b = self.frame, self.frame.b
+        table = b.stack(8 * len(pointers))
+        for index, pointer in enumerate(pointers):
+            (table + 8 * index).store(pointer.value)
+        with b.loop(0, len(pointers)) as number:
+            line = (table + 8 * number).load_pointer()
+            before = maximum(frame.source.pointer - (line + skip), 0)
+            kept = minimum(frame.source_end - (line + skip), size)
+            with b.when(((before > 0) | (kept < size)) & (line - neutral).differs(0)):
+                copy = frame.scratch + number * self.line_bytes
                 # Stale bytes would be masked, but could raise a false NaN alarm first.
-                copy.clear(skipped)
+                copy.clear(before)
                 (copy + kept).clear(size - kept)
-                (copy + skipped).copy(plane.pointer + skipped, kept - skipped)
-        if self.window.masks_padding:
-            with b.when(outside.differs(0)):
-                line.value = self.neutral
-        return line.value
+                (copy + before).copy(line + (skip + before), kept - before)
+                (table + 8 * number).store(copy + -skip)
+        for index, pointer in enumerate(pointers):
+            pointer.value = (table + 8 * index).load_pointer()

@@ -64,7 +64,9 @@ def _accumulate(frame: Frame, runs: list[Source], length: Value, repeated: Value
     with reducer.inspection() as inspect:
         ends = [inspect(run.at(last).load(lanes)) for run in runs]
     totals = [
-        Running(reducer, tuple(map(partial(blend, repeated), reducer.identity(), reducer.lift(end))))
+        Running(
+            reducer, tuple(map(partial(blend, repeated), reducer.identity(), reducer.lift(end)))
+        )
         for end in ends
     ]
     with b.repeat_while(lambda: done.value + lanes < last):

@@ -26,6 +26,9 @@ def gather(
     """
     b, lanes, reducer = frame.b, frame.lanes, frame.reducer
     position = Variable(b.constant(0))
+    # Four streams read fastest; eight halve the traffic to accumulators that are wider than cells.
+    widens = frame.reduction.state_bytes > source.dtype.itemsize
+    chunks = (8, 4, 2, 1)[0 if widens else 1 :] if frame.reduction.is_light else (1,)
 
     def each_vector(emit: Callable[[Cells, Value], None]) -> None:
         line = target.at(position.value)
@@ -53,7 +56,7 @@ def gather(
                 reduce(at.at(cell * axis.source_step), inner, fresh)
             return
         next_cell, step = Variable(bounds.start), axis.dilation * axis.source_step
-        for rows in (8, 4, 2, 1) if frame.reduction.is_light else (1,):
+        for rows in chunks:
             last = bounds.stop - (rows - 1) * axis.dilation
             with b.repeat_while(lambda last=last: next_cell.value < last):  # type: ignore[misc]
                 top = at.at(next_cell.value * axis.source_step)

@@ -79,14 +79,21 @@ class Passes:
             masks.at(number * lanes).pointer.store(inside)
         outputs = [first, *(minimum(first + row, table.outputs - 1) for row in range(1, block))]
 
-        with self._columns(axis, source, target) as (reader, writer, counted), reducer.inspection() as inspect:
+        with (
+            self._columns(axis, source, target) as (reader, writer, counted),
+            reducer.inspection() as inspect,
+        ):
 
             def state_at(number: int) -> State:
                 place = reader.at(offsets[number])
                 if isinstance(place, Cells):
                     state = place.load(lanes)
                 else:
-                    state = reducer.lift(inspect(place.load(lanes)))
+                    vector = place.load(lanes)
+                    is_central = 0 <= number - max(size - stride, 0) // 2 < block * stride
+                    state = reducer.lift(
+                        inspect(vector) if is_central or not self.short.centres_cover else vector
+                    )
                 if not self.short.masks_padding:
                     return state
                 # The identity of every reducer that needs masks is all zero bits.

@@ -83,10 +83,14 @@ def _transpose_in(frame: Frame, source: Source, cells: Value, target: Cells) -> 
         vectors = transpose_blocks([join(pieces[row::block]) for row in range(block)])
         with frame.reducer.inspection() as inspect:
             for offset, vector in enumerate(vectors):
-                target.at(cell * lanes).at(offset * lanes).store(frame.reducer.lift(inspect(vector)))
+                target.at(cell * lanes).at(offset * lanes).store(
+                    frame.reducer.lift(inspect(vector))
+                )
 
 
-def _transpose_out(frame: Frame, pooled: Cells, counts: Source, outputs: Value, result: Cells) -> None:
+def _transpose_out(
+    frame: Frame, pooled: Cells, counts: Source, outputs: Value, result: Cells
+) -> None:
     b, lanes, step = frame.b, frame.lanes, frame.batch[-1].result_step
     block = min(lanes, 128 // result.dtypes[0].bits)
     spill = Cells(tuple(b.stack(block * lanes * d.itemsize) for d in result.dtypes), result.dtypes)

@@ -107,10 +107,14 @@ class _Rows:
         self.blocks.prefetch(block.lines, place, self.group * channels * window.stride)
         lines = [line.at(place) for line in block.lines]
         with self.reducer.inspection() as inspect:
-            states_at = (self._strided if window.stride > 1 else self._unit_stride)(lines, edge, inspect)
+            states_at = (self._strided if window.stride > 1 else self._unit_stride)(
+                lines, edge, inspect
+            )
             for element in self.vectors:
                 counted = edge.counts[element] if edge else frame.b.constant(window.sizes[-1])
-                for result, state, count in zip(block.results, states_at(element), block.counts, strict=True):
+                for result, state, count in zip(
+                    block.results, states_at(element), block.counts, strict=True
+                ):
                     value = self.reducer.finish(state, frame.count(count, counted))
                     if self.order != sorted(self.order):
                         value = tuple(pick([part.fenced()], _inverse(self.order)) for part in value)
@@ -168,7 +172,9 @@ class _Rows:
 
         def states_at(element: int) -> list[State]:
             pixels = range(0, window.span, window.dilation)
-            states = [reducer.merge([tap(row, element, p) for p in pixels]) for row in range(window.block)]
+            states = [
+                reducer.merge([tap(row, element, p) for p in pixels]) for row in range(window.block)
+            ]
             for offset in range(element * window.stride, (element + lanes) * window.stride, lanes):
                 if window.skims:  # A vector that no tap needs may still hold a cell to inspect.
                     columns(last_base, offset)
