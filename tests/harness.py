@@ -51,7 +51,7 @@ def guarded(array, at_end):
     return copy
 
 
-def _prepare_guarded(launch):
+def _prepare_guarded(launch, alone=False):
     """Runs the tasks in three pieces, backwards, each with dirty scratch of the stated size."""
     kernel = _Kernel(address_of(launch.recipe, KERNEL_SYMBOL))
     parameters = struct.pack(f"{len(launch.parameters)}q", *launch.parameters)

@@ -124,5 +124,4 @@ def test_the_plan_cache_is_bounded():
     x = np.ones(3 * calls.CACHE_SIZE, np.float32)
     for length in range(64, len(x)):
         lw.max_pool(x[:length], 2)
-    assert len(calls._by_call) <= calls.CACHE_SIZE
-    assert calls._by_operation.cache_info().currsize == calls.CACHE_SIZE
+    assert calls.CACHE_SIZE // 2 < len(calls._cache) <= calls.CACHE_SIZE

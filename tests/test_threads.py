@@ -141,8 +141,8 @@ def test_the_environment_sets_the_thread_count(environment, expected):
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 def test_affinity_limits_the_default():
-    code = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); print(lw.get_num_threads())"
-    assert run(code) == "1"
+    code = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
+    assert run(code + "print(lw.get_num_threads())") == "1"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 """Fast tensor kernels for NumPy and DLPack arrays, compiled for your CPU at first use."""
 
+from lanewise._ops.kernels import kernels, register_kernel
+from lanewise._ops.plans import _load_plan as _load_plan
+from lanewise._ops.plans import plan, validate
 from lanewise._ops.pool import (
     adaptive_avg_pool,
     adaptive_max_pool,
@@ -13,10 +16,12 @@ from lanewise._ops.pool import (
 )
 from lanewise._ops.settings import VERSION as _VERSION
 from lanewise._ops.settings import info
+from lanewise._ops.specs import TensorSpec
 from lanewise._runtime.threads import get_num_threads, set_num_threads
 
 __version__ = _VERSION
 __all__ = [
+    "TensorSpec",
     "adaptive_avg_pool",
     "adaptive_max_pool",
     "avg_pool",
@@ -24,9 +29,13 @@ __all__ = [
     "global_avg_pool",
     "global_max_pool",
     "info",
+    "kernels",
     "lp_pool",
     "max_pool",
     "min_pool",
+    "plan",
+    "register_kernel",
     "set_num_threads",
     "sum_pool",
+    "validate",
 ]

@@ -15,7 +15,7 @@ import numpy as np
 
 from lanewise._core import dlpack
 from lanewise._core.dtypes import BY_NAME, DType
-from lanewise._core.layout import Layout
+from lanewise._core.layout import Layout, Region
 
 Array: TypeAlias = np.ndarray[Any, Any]
 _CACHE_LINE, _ALIGNED_FROM = 64, 64 << 10
@@ -85,10 +85,11 @@ def allocator(layout: Layout) -> Callable[[], Array]:
     """Makes dense arrays. Large ones start on a cache line, so that no store straddles two."""
     shape, dtype, size = layout.shape, layout.dtype.to_numpy(), layout.size * layout.dtype.itemsize
     if size < _ALIGNED_FROM:
-        return functools.partial(np.ndarray, shape, dtype, None, 0, layout.strides)
+        create: Callable[..., Array] = np.ndarray
+        return functools.partial(create, shape, dtype, None, 0, layout.strides)
 
     def allocate_aligned() -> Array:
-        memory = np.empty(size + _CACHE_LINE, np.uint8)
+        memory: Any = np.empty(size + _CACHE_LINE, np.uint8)
         skip = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % _CACHE_LINE
         return np.ndarray(shape, dtype, memory, skip, layout.strides)
 
@@ -97,6 +98,11 @@ def allocator(layout: Layout) -> Callable[[], Array]:
 
 def allocate(layout: Layout) -> Array:
     return allocator(layout)()
+
+
+def crop(array: Array, region: Region) -> Array:
+    """A view, even of an array with no axes."""
+    return array[region] if region else array
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:

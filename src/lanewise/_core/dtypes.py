@@ -9,7 +9,7 @@ import numpy as np
 
 class DType(NamedTuple):
     name: str
-    kind: Literal["float", "int", "uint", "bool"]
+    kind: Literal["float", "int", "uint", "bool", "complex"]
     bits: int
     mantissa_bits: int = 0
 
@@ -44,8 +44,18 @@ class DType(NamedTuple):
         if self == BF16:
             import ml_dtypes  # Slower to import than NumPy itself, so only on demand.
 
-            return np.dtype(ml_dtypes.bfloat16)
+            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return bfloat16
         return np.dtype(self.name)
+
+
+class Quantization(NamedTuple):
+    """A stored `q` stands for `(q - zero) * scale`."""
+
+    scale: float
+    zero: int
+    out_scale: float
+    out_zero: int
 
 
 BOOL = DType("bool", "bool", 8)
@@ -64,4 +74,6 @@ I8, I16, I32, I64 = (integer(bits, signed=True) for bits in (8, 16, 32, 64))
 U8, U16, U32, U64 = (integer(bits, signed=False) for bits in (8, 16, 32, 64))
 
 NUMBERS = (F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64)
-BY_NAME = {dtype.name: dtype for dtype in (*NUMBERS, BOOL)}
+FLOATS = NUMBERS[:4]
+COMPLEX = (DType("complex64", "complex", 64), DType("complex128", "complex", 128))
+BY_NAME = {dtype.name: dtype for dtype in (*NUMBERS, BOOL, *COMPLEX)}

@@ -40,6 +40,12 @@ class Layout(NamedTuple):
     def crop(self, region: Region) -> Layout:
         return self._replace(shape=shape_of(region))
 
+    def is_like(self, other: Layout) -> bool:
+        """Equal, but for strides that no element is reached by."""
+        pairs = zip(self.shape, self.strides, other.strides, strict=False)
+        same_strides = self.size == 0 or all(n == 1 or ours == theirs for n, ours, theirs in pairs)
+        return same_strides and self._replace(strides=()) == other._replace(strides=())
+
 
 def dense(shape: Sequence[int], dtype: DType, order: Sequence[int]) -> Layout:
     strides, stride = [0] * len(shape), dtype.itemsize
@@ -55,3 +61,16 @@ def whole(shape: Sequence[int]) -> Region:
 
 def shape_of(region: Region) -> tuple[int, ...]:
     return tuple(side.stop - side.start for side in region)
+
+
+def within(region: Region, outer: Region) -> Region:
+    """The region, in the coordinates of one that holds it."""
+    return tuple(
+        slice(a.start - b.start, a.stop - b.start) for a, b in zip(region, outer, strict=True)
+    )
+
+
+def intersection(first: Region, second: Region) -> Region:
+    starts = [max(a.start, b.start) for a, b in zip(first, second, strict=True)]
+    sides = zip(starts, first, second, strict=True)
+    return tuple(slice(start, max(min(a.stop, b.stop), start)) for start, a, b in sides)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Sequence
 
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from lanewise._core.arrays import Array
 from lanewise._core.layout import Layout
 
 _MOST_LISTED = 1 << 22
@@ -29,7 +33,41 @@ def overlaps_itself(layout: Layout) -> bool:
     return bool(np.diff(np.sort(offsets)).min() < layout.dtype.itemsize)
 
 
-def may_overlap(first: np.ndarray, second: np.ndarray) -> bool:
+def any_overlap(written: Sequence[Array], read: Sequence[Array] | None = None) -> bool:
+    """Whether a written array shares memory with a read one; or, without those, with another."""
+    if read is not None and len(written) * len(read) <= 16:
+        return any(_overlap(first, second) for first in written for second in read)
+    # Sorted by address, only arrays whose extents cross are compared.
+    arrays = [*written, *(read or [])]
+    spans = sorted(
+        (*byte_bounds(array), number) for number, array in enumerate(arrays) if array.size
+    )
+    active: tuple[list[tuple[int, int]], ...] = ([], [])
+    for start, stop, number in spans:
+        side = number >= len(written)
+        rivals = active[side if read is None else not side]
+        rivals[:] = [rival for rival in rivals if rival[0] > start]
+        if any(_overlap(arrays[number], arrays[rival]) for _, rival in rivals):
+            return True
+        active[side].append((stop, number))
+    return False
+
+
+def is_same_memory(first: Array, second: Array) -> bool:
+    """Whether each element of one lies exactly on that of the other."""
+    if first is second:
+        return True
+    alike = (first.shape, first.strides, first.dtype) == (
+        second.shape,
+        second.strides,
+        second.dtype,
+    )
+    return (
+        alike and np.may_share_memory(first, second) and byte_bounds(first) == byte_bounds(second)
+    )
+
+
+def _overlap(first: Array, second: Array) -> bool:
     """Exact, unless finding out would take long."""
     if not np.may_share_memory(first, second):
         return False

@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 
 from lanewise._core.geometry import Windows
 from lanewise._core.layout import Layout, Region, dense
-from lanewise._core.operation import Operation
+from lanewise._core.operation import Operation, memory_class
 from lanewise._core.reduction import Statistic
 
 Item = TypeVar("Item")
@@ -31,8 +31,7 @@ class Pooling(Operation):
 
     @property
     def memory_class(self) -> str:
-        innermost = [axis for axis in self.inputs[0].order if self.inputs[0].shape[axis] > 1][-1:]
-        return "channels_first" if set(innermost) <= set(self.axes) else "channels_last"
+        return memory_class(self.inputs[0], self.axes)
 
     def input_regions(self, region: Region) -> tuple[Region, ...]:
         pairs = zip(self.windows, self.restore_axes(region, slice(0, 1)), strict=True)

@@ -73,7 +73,7 @@ class Workload(NamedTuple):
 
     cells: int  # The most in one window.
     depth: int  # The most additions between a cell and its result.
-    count: int | None  # What every window counts, if that is the same for all.
+    counted: int | None  # What every window counts, if that is the same for all.
     bakes_count: bool
 
 
@@ -108,9 +108,9 @@ def _divisor(
         return "given"
     if statistic.omit_nan and statistic.source.is_float and statistic.divisor == "valid":
         return "present"
-    if load.count is None:
+    if load.counted is None:
         return "counted"
-    return load.count if load.bakes_count else "given"
+    return load.counted if load.bakes_count else "given"
 
 
 def _float_sum(statistic: Statistic, load: Workload) -> Reduction:

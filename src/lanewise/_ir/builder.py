@@ -172,7 +172,7 @@ class Builder:
     def overlapping_loop(
         self, start: Operand, stop: Value, step: int, last: Value
     ) -> Iterator[Value]:
-        """As `loop`, but steps back to `last` where it would pass it. Only that step pays for it."""
+        """As `loop`, but steps back to `last` where it would pass it. Other steps pay nothing."""
         counter, direct_stop = Variable(self.index(start)), minimum(stop, last + 1)
         with self.repeat_while(lambda: counter.value < stop):
             counter.value = minimum(counter.value, last)

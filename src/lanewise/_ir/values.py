@@ -78,7 +78,7 @@ class Value:
         return self.like(hide(self.builder, self.handle))
 
     def fenced(self) -> Value:
-        """The same vector. LLVM will not move or merge shuffles across it, which often costs more."""
+        """The same vector. LLVM will not move or merge shuffles across it, as it does at a loss."""
         if self.lanes * self.dtype.bits < 128:
             return self
         floats = self if self.dtype == F64 else self.view(F32)

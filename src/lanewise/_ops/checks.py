@@ -6,12 +6,12 @@ import math
 import numbers
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from lanewise._core.dtypes import BY_NAME, DType
+from lanewise._core.dtypes import BY_NAME, I8, U8, DType, Quantization
 from lanewise._core.layout import Layout
 
 Choice = TypeVar("Choice")
@@ -67,6 +67,59 @@ def dtype_named(value: Any, name: str) -> DType:
     if spelling not in BY_NAME:
         raise TypeError(f"{name}={value!r} must be one of: {', '.join(BY_NAME)}")
     return BY_NAME[spelling]
+
+
+def shape_of(value: Any, name: str) -> tuple[int, ...]:
+    lengths = tuple(
+        whole_number(n, name, value) for n in (value if is_sequence(value) else [value])
+    )
+    if min(lengths, default=0) < 0 or len(lengths) > 64:
+        raise ValueError(f"{name}={value!r} must be at most 64 lengths, none of them negative")
+    return lengths
+
+
+def pieces(arrays: Any) -> list[Any]:
+    """The arrays of `concat`."""
+    if not isinstance(arrays, Iterable) or isinstance(arrays, str):
+        raise TypeError(f"arrays must be a list of arrays, not {type(arrays).__name__}")
+    if not (listed := list(arrays)):
+        raise ValueError("arrays is empty; pass at least one array")
+    return listed
+
+
+def takes(name: str, layout: Layout, dtypes: Sequence[DType], op: str) -> None:
+    if layout.dtype not in dtypes:
+        choices = ", ".join(dtype.name for dtype in dtypes)
+        raise TypeError(f"{name} has dtype {layout.dtype}, but {op} takes only: {choices}")
+
+
+def quantization(x: DType, quant: Any, out_quant: Any) -> Quantization | None:
+    """`out_quant` defaults to `quant`."""
+    if quant is None:
+        if out_quant is not None:
+            raise ValueError(f"out_quant={out_quant!r} needs quant, the (scale, zero_point) of x")
+        return None
+    if x not in (I8, U8):
+        raise TypeError(f"quant={quant!r} needs x to be int8 or uint8, not {x}")
+    source = _scale_and_zero(quant, "quant", x)
+    return Quantization(
+        *source, *(source if out_quant is None else _scale_and_zero(out_quant, "out_quant", x))
+    )
+
+
+def _scale_and_zero(pair: Any, name: str, dtype: DType) -> tuple[float, int]:
+    if not is_sequence(pair) or len(pair) != 2:
+        raise TypeError(f"{name}={pair!r} must be a pair (scale, zero_point)")
+    scale, zero = (
+        real_number(pair[0], f"{name}'s scale"),
+        whole_number(pair[1], f"{name}'s zero_point"),
+    )
+    if not (0 < scale < math.inf and dtype.lowest <= zero <= dtype.highest):
+        raise ValueError(
+            f"{name}={pair!r} must have a finite scale above zero, and a zero point "
+            f"from {dtype.lowest} to {dtype.highest}"
+        )
+    return scale, zero
 
 
 def axis_number(value: Any, ndim: int, name: str, shown: object) -> int:

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from lanewise._core.geometry import CeilMode
 from lanewise._ops.pool_checks import adaptive, sliding, whole
-from lanewise._plan.calls import call
+from lanewise._plan.calls import call, operator
 
 Ints: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[Ints] | Literal["valid", "same", "same_lower", "causal"]
@@ -16,6 +16,7 @@ Rounding: TypeAlias = Literal["half_even", "half_away", "trunc"]
 Divisor: TypeAlias = Literal["valid", "padded", "size"] | float
 
 
+@operator(sliding)
 def max_pool(
     x: Any,
     size: Ints,
@@ -39,9 +40,10 @@ def max_pool(
     A NaN makes its windows NaN, unless `nan_policy="omit"`.
     """
     arguments = (size, stride, axes, layout, padding, dilation, ceil_mode, nan_policy)
-    return call(sliding, "max_pool", x, out, arguments)
+    return call("max_pool", x, out, arguments)
 
 
+@operator(sliding)
 def min_pool(
     x: Any,
     size: Ints,
@@ -57,9 +59,10 @@ def min_pool(
 ) -> Any:
     """Returns the smallest cell of each window. The arguments are those of `max_pool`."""
     arguments = (size, stride, axes, layout, padding, dilation, ceil_mode, nan_policy)
-    return call(sliding, "min_pool", x, out, arguments)
+    return call("min_pool", x, out, arguments)
 
 
+@operator(sliding)
 def avg_pool(
     x: Any,
     size: Ints,
@@ -91,13 +94,14 @@ def avg_pool(
         dilation,
         ceil_mode,
         nan_policy,
-        dtype,
-        rounding,
         divisor,
+        rounding,
+        dtype,
     )
-    return call(sliding, "avg_pool", x, out, arguments)
+    return call("avg_pool", x, out, arguments)
 
 
+@operator(sliding)
 def sum_pool(
     x: Any,
     size: Ints,
@@ -117,9 +121,10 @@ def sum_pool(
     Integer sums are 64 bits wide unless `dtype` says otherwise, and wrap.
     """
     arguments = (size, stride, axes, layout, padding, dilation, ceil_mode, nan_policy, dtype)
-    return call(sliding, "sum_pool", x, out, arguments)
+    return call("sum_pool", x, out, arguments)
 
 
+@operator(sliding)
 def lp_pool(
     x: Any,
     size: Ints,
@@ -137,23 +142,11 @@ def lp_pool(
 
     `p` is above zero, and may be infinite. Integers give float64.
     """
-    arguments = (
-        size,
-        stride,
-        axes,
-        layout,
-        padding,
-        dilation,
-        ceil_mode,
-        "propagate",
-        None,
-        "half_even",
-        "valid",
-        p,
-    )
-    return call(sliding, "lp_pool", x, out, arguments)
+    arguments = (size, stride, p, axes, layout, padding, dilation, ceil_mode)
+    return call("lp_pool", x, out, arguments)
 
 
+@operator(adaptive)
 def adaptive_max_pool(
     x: Any,
     output_size: int | Sequence[int | None],
@@ -168,9 +161,10 @@ def adaptive_max_pool(
     Bin `i` of `m` over `n` cells runs from `floor(i * n / m)` up to `ceil((i + 1) * n / m)`.
     """
     arguments = (output_size, axes, layout, nan_policy)
-    return call(adaptive, "adaptive_max_pool", x, out, arguments)
+    return call("adaptive_max_pool", x, out, arguments)
 
 
+@operator(adaptive)
 def adaptive_avg_pool(
     x: Any,
     output_size: int | Sequence[int | None],
@@ -183,10 +177,11 @@ def adaptive_avg_pool(
     out: Any = None,
 ) -> Any:
     """Returns the mean of each bin of `adaptive_max_pool`. The options are those of `avg_pool`."""
-    arguments = (output_size, axes, layout, nan_policy, dtype, rounding)
-    return call(adaptive, "adaptive_avg_pool", x, out, arguments)
+    arguments = (output_size, axes, layout, nan_policy, rounding, dtype)
+    return call("adaptive_avg_pool", x, out, arguments)
 
 
+@operator(whole)
 def global_max_pool(
     x: Any,
     *,
@@ -198,9 +193,10 @@ def global_max_pool(
 ) -> Any:
     """Returns the largest cell of each whole plane."""
     arguments = (axes, layout, keepdims, nan_policy)
-    return call(whole, "global_max_pool", x, out, arguments)
+    return call("global_max_pool", x, out, arguments)
 
 
+@operator(whole)
 def global_avg_pool(
     x: Any,
     *,
@@ -213,5 +209,5 @@ def global_avg_pool(
     out: Any = None,
 ) -> Any:
     """Returns the mean of each whole plane, to 2 ULP. The options are those of `avg_pool`."""
-    arguments = (axes, layout, keepdims, nan_policy, dtype, rounding)
-    return call(whole, "global_avg_pool", x, out, arguments)
+    arguments = (axes, layout, keepdims, nan_policy, rounding, dtype)
+    return call("global_avg_pool", x, out, arguments)

@@ -13,6 +13,7 @@ from lanewise._core.pooling import Pooling
 from lanewise._core.reduction import Statistic
 from lanewise._ops import checks
 from lanewise._ops.windows import adaptive_windows, most_cells, sliding_windows
+from lanewise._plan.calls import Call
 
 _KINDS: dict[str, Literal["max", "min", "sum", "avg", "lp"]] = {
     "max": "max", "min": "min", "sum": "sum", "avg": "avg", "lp": "lp",
@@ -21,9 +22,7 @@ _MOST_CELLS_OF_INTEGERS = 1 << 31  # Of 64-bit ones, whose low limbs must sum wi
 
 
 def sliding(
-    name: str,
-    has_64_bits: bool,
-    x: Layout,
+    call: Call,
     size: Any,
     stride: Any,
     axes: Any,
@@ -31,30 +30,26 @@ def sliding(
     padding: Any,
     dilation: Any,
     ceil_mode: Any,
-    *options: Any,
+    **options: Any,
 ) -> Pooling:
-    statistic = _statistic(name, has_64_bits, x, *options)
+    (x,), statistic = call.inputs, _statistic(call, **options)
     pooled = checks.pooled_axes(x.shape, axes, layout, size)
     counted = statistic.divisor if isinstance(statistic.divisor, str) else "valid"
     windows = sliding_windows(x.shape, pooled, size, stride, padding, dilation, ceil_mode, counted)
-    return _pooling(name, x, statistic, windows, pooled)
+    return _pooling(call.name, x, statistic, windows, pooled)
 
 
-def adaptive(
-    name: str, has_64_bits: bool, x: Layout, output_size: Any, axes: Any, layout: Any, *options: Any
-) -> Pooling:
-    statistic = _statistic(name, has_64_bits, x, *options)
+def adaptive(call: Call, output_size: Any, axes: Any, layout: Any, **options: Any) -> Pooling:
+    (x,), statistic = call.inputs, _statistic(call, **options)
     pooled = checks.pooled_axes(x.shape, axes, layout, output_size)
-    return _pooling(name, x, statistic, adaptive_windows(x.shape, pooled, output_size), pooled)
+    return _pooling(call.name, x, statistic, adaptive_windows(x.shape, pooled, output_size), pooled)
 
 
-def whole(
-    name: str, has_64_bits: bool, x: Layout, axes: Any, layout: Any, keepdims: Any, *options: Any
-) -> Pooling:
-    statistic = _statistic(name, has_64_bits, x, *options)._replace(is_global=True)
+def whole(call: Call, axes: Any, layout: Any, keepdims: Any, **options: Any) -> Pooling:
+    (x,), statistic = call.inputs, _statistic(call, **options)._replace(is_global=True)
     pooled = checks.pooled_axes(x.shape, axes, layout)
     windows = adaptive_windows(x.shape, pooled, 1)
-    return _pooling(name, x, statistic, windows, pooled, checks.flag(keepdims, "keepdims"))
+    return _pooling(call.name, x, statistic, windows, pooled, checks.flag(keepdims, "keepdims"))
 
 
 def _pooling(
@@ -85,24 +80,19 @@ def _pooling(
 
 
 def _statistic(
-    name: str,
-    has_64_bits: bool,
-    x: Layout,
+    call: Call,
     nan_policy: Any = "propagate",
     dtype: Any = None,
     rounding: Any = "half_even",
     divisor: Any = "valid",
     p: Any = 2,
 ) -> Statistic:
-    kind = _KINDS[name.split("_")[-2]]
-    if x.dtype not in NUMBERS and not (x.dtype == BOOL and kind in ("max", "min")):
-        raise TypeError(
-            f"x has dtype {x.dtype}, which {name} does not take; convert it to a real number type"
-        )
+    (x,), kind = call.inputs, _KINDS[call.name.split("_")[-2]]
+    checks.takes("x", x, (*NUMBERS, BOOL) if kind in ("max", "min") else NUMBERS, call.name)
     return Statistic(
         kind,
         x.dtype,
-        _result_type(kind, x.dtype, dtype, has_64_bits),
+        _result_type(kind, x.dtype, dtype, call.has_64_bits),
         checks.one_of(nan_policy, "nan_policy", ("propagate", "omit")) == "omit",
         check_divisor(divisor),
         checks.one_of(rounding, "rounding", ("half_even", "half_away", "trunc")),

@@ -2,65 +2,164 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import marshal
-from collections.abc import Callable
-from typing import Any, TypeAlias
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from lanewise._core import arrays
+from lanewise._core.arrays import Array, Kind
+from lanewise._core.layout import Layout
 from lanewise._core.operation import Operation
 from lanewise._plan.executable import Executable
+from lanewise._runtime import launcher
 
 CACHE_SIZE = 1024
-# Takes the function's name, whether 64 bits are allowed, the input's layout and the arguments.
-Describe: TypeAlias = Callable[..., Operation]
+_MOST_CACHED_ARRAYS = 1 << 18
+Function = TypeVar("Function", bound=Callable[..., Any])
 
-_by_call: dict[object, Executable] = {}
-_by_operation = functools.lru_cache(maxsize=CACHE_SIZE)(Executable)
+
+class Call(NamedTuple):
+    """What an operator's `describe` is told, besides the function's own keywords."""
+
+    name: str
+    inputs: tuple[Layout, ...]
+    has_64_bits: bool = True  # False for JAX without x64.
+
+
+class Operator(NamedTuple):
+    function: Callable[..., Any]
+    describe: Callable[..., Operation]  # Checks a call, and infers its results.
+    array_names: tuple[str, ...]
+    argument_names: tuple[str, ...]
+
+    def array_name(self, number: int) -> str:
+        is_list = self.array_names == ("arrays",)
+        return f"arrays[{number}]" if is_list else self.array_names[number]
+
+
+OPERATORS: dict[str, Operator] = {}
+_cache: dict[object, Executable] = {}
 _PLAIN = frozenset([int, float, bool, str, type(None)])
 _ndarray, _dumps = np.ndarray, marshal.dumps
 
 
-def call(describe: Describe, name: str, x: Any, out: Any, arguments: tuple[Any, ...]) -> Any:
-    kind = None
-    if type(x) is not _ndarray:
-        x, kind = arrays.view(x, "x")
-    has_64_bits = kind is None or kind.has_64_bits
+def operator(describe: Callable[..., Operation], arrays: int = 1) -> Callable[[Function], Function]:
+    """Enters a public function, whose parameters are arrays, then arguments, then `out`.
+
+    It must pass its arguments to `call` or `call_many` in the order of its signature.
+    """
+
+    def enter(function: Function) -> Function:
+        code = function.__code__
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        others = tuple(name for name in names[arrays:] if name != "out")
+        OPERATORS[function.__name__] = Operator(function, describe, names[:arrays], others)
+        return function
+
+    return enter
+
+
+def call(name: str, x: Any, out: Any, arguments: tuple[Any, ...]) -> Any:
+    """`call_many` for one input, kept short because small calls are mostly this."""
+    if type(x) is not _ndarray or out is not None:
+        return call_many(name, (x,), out, arguments)
     try:
         # Unlike equality, this tells 2 from 2.0 and 1 from True, and it takes lists.
-        key = (name, x.shape, x.strides, x.dtype, has_64_bits, _dumps(arguments, 2))
-    except ValueError:
-        key = None
-    executable = _by_call.get(key)
-    if executable is None:
-        operation = describe(name, has_64_bits, arrays.layout_of(x, "x"), *arguments)
-        executable = _remember(key if _is_plain(arguments) else None, operation)
-    if out is not None:
-        executable.run_into((x,), (arrays.view_writable(out, "out"),))
-        return out
+        executable = _cache[name, x.shape, x.strides, x.dtype, _dumps(arguments, 2)]
+    except (KeyError, ValueError):
+        return call_many(name, (x,), None, arguments)
+    if executable.returns != "array":
+        return executable.pack(executable.run((x,)))
     result = executable.allocators[0]()
     executable.run_dense(x, result)
-    return result if kind is None else kind.wrap(result)
+    return result
+
+
+def call_many(name: str, inputs: Sequence[Any], out: Any, arguments: tuple[Any, ...]) -> Any:
+    inputs, kind, layouts = _view(name, inputs)
+    key = (name, *layouts) if kind.has_64_bits else (name, *layouts, "32 bits")
+    try:
+        executable = _cache[(*key, _dumps(arguments, 2))]
+    except (KeyError, ValueError):
+        executable = _find(name, key, inputs, kind, arguments)
+    if out is not None:
+        executable.run_into(inputs, view_outputs(executable, out))
+        return out
+    results = executable.run(inputs)
+    return executable.pack(results if kind is arrays.NUMPY else list(map(kind.wrap, results)))
+
+
+def view_inputs(name: str, inputs: Sequence[Any]) -> tuple[list[Array], Kind]:
+    """Results are of the first input's kind."""
+    array_name = OPERATORS[name].array_name
+    views = [arrays.view(value, array_name(number)) for number, value in enumerate(inputs)]
+    return [array for array, _ in views], views[0][1]
+
+
+def view_outputs(executable: Executable, out: Any) -> list[Array | None]:
+    return [
+        None if entry is None else arrays.view_writable(entry, "out")
+        for entry in executable.unpack(out)
+    ]
 
 
 def clear() -> None:
-    _by_call.clear()
-    _by_operation.cache_clear()
+    _cache.clear()
 
 
-def _remember(key: object, operation: Operation) -> Executable:
-    executable = _by_operation(operation)
-    if key is not None:
-        if len(_by_call) >= CACHE_SIZE:
-            _by_call.clear()  # Safe under any threads, and refilled from the cache behind it.
-        _by_call[key] = executable
+def _view(name: str, inputs: Sequence[Any]) -> tuple[Sequence[Array], Kind, tuple[object, ...]]:
+    """The inputs as NumPy arrays, their kind, and a key for their layouts."""
+    if len(inputs) == 1:
+        x, kind = arrays.view(inputs[0], OPERATORS[name].array_name(0))
+        return (x,), kind, (x.shape, x.strides, x.dtype)
+    signature = launcher.builtin("signature")
+    if key := signature(*inputs):
+        return inputs, arrays.NUMPY, (key,)
+    views, kind = view_inputs(name, inputs)
+    return views, kind, (signature(*views),)
+
+
+def _find(
+    name: str,
+    key: tuple[object, ...],
+    inputs: Sequence[Array],
+    kind: Kind,
+    arguments: tuple[Any, ...],
+) -> Executable:
+    full_key = None
+    with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError, RecursionError):
+        # `marshal` writes a NumPy scalar as bare bytes, which another type's could equal.
+        full_key = (*key, _dumps(arguments, 2) if _is_plain(arguments) else pickle.dumps(arguments))
+    if (executable := _cache.get(full_key)) is not None:
+        return executable
+    entry = OPERATORS[name]
+    layouts = tuple(arrays.layout_of(array, entry.array_name(i)) for i, array in enumerate(inputs))
+    keywords = dict(zip(entry.argument_names, arguments, strict=True))
+    operation = entry.describe(Call(name, layouts, kind.has_64_bits), **keywords)
+    executable = Executable(operation, keywords, keeps_alive=[array.dtype for array in inputs])
+    if full_key is not None:
+        _make_room(len(layouts) + len(executable.outputs))
+        _cache[full_key] = executable
     return executable
 
 
+def _make_room(array_count: int) -> None:
+    """Forgets the oldest plans: past a count, or to make up for one of very many pieces."""
+    if array_count > _MOST_CACHED_ARRAYS // CACHE_SIZE:
+        for key, executable in reversed(list(_cache.items())):
+            array_count += len(executable.operation.inputs) + len(executable.outputs)
+            if array_count > _MOST_CACHED_ARRAYS:
+                _cache.pop(key, None)
+    if len(_cache) >= CACHE_SIZE:
+        for key in list(_cache)[: CACHE_SIZE // 8]:
+            _cache.pop(key, None)
+
+
 def _is_plain(value: object) -> bool:
-    """`marshal` writes a NumPy scalar as bare bytes, which another type's could equal."""
     if type(value) is tuple or type(value) is list:
         return all(map(_is_plain, value))
     return type(value) in _PLAIN

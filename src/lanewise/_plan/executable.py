@@ -1,34 +1,89 @@
-"""An operation, bound to its kernel the first time that it runs."""
+"""An operation, bound to its kernel for each layout of outputs that it meets."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from lanewise._core.arrays import Array, allocator, layout_of
-from lanewise._core.layout import Layout
+from lanewise._core.arrays import Array, allocator, crop, layout_of
+from lanewise._core.layout import Layout, Region, shape_of
 from lanewise._core.operation import Operation
-from lanewise._core.overlap import may_overlap, overlaps_itself
-from lanewise._plan import staging
-from lanewise._plan.registry import Request, Runner
+from lanewise._core.overlap import any_overlap, is_same_memory, overlaps_itself
+from lanewise._core.target import Target
+from lanewise._plan import registry, staging
+from lanewise._plan.registry import Binding, Request, Runner, do_nothing
 from lanewise._runtime.host import current_target
 
-_MOST_OUTPUT_LAYOUTS = 16
+Outputs = Sequence[Array | None]
+
+
+class Bound:
+    """The kernel for one layout of outputs, compiled when first needed."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self.region_runner = functools.lru_cache(maxsize=256)(self._load_region)
+        if any(layout and layout.size for layout in request.outputs):
+            kernel, self.binding = staging.select(request)
+        else:
+            *_, kernel = registry.rows(request.operation.name)
+            self.binding = Binding((), lambda: do_nothing)
+        self.name = kernel.name
+
+    @functools.cached_property
+    def run(self) -> Runner:
+        return self.binding.load()
+
+    @functools.cached_property
+    def check(self) -> Runner:
+        return self.binding.load_check() if self.binding.load_check else do_nothing
+
+    def _load_region(self, *edges: tuple[int, int]) -> Runner:
+        request, region = self._request, tuple(slice(*pair) for pair in edges)
+        if 0 in shape_of(region):
+            return do_nothing
+        if self.binding.load_region:
+            return self.binding.load_region(region)
+        operation = request.operation
+        reads, writes = operation.input_regions(region), operation.output_regions(region)
+        part = operation.restrict(region, list(map(Layout.crop, operation.inputs, reads)))
+        outputs = tuple(
+            o and o.crop(where) for o, where in zip(request.outputs, writes, strict=True)
+        )
+        bound = Bound(Request(part, outputs, request.target, alone=True))
+
+        def run(*arrays: Array | None) -> None:
+            pairs = zip(arrays, (*reads, *writes), strict=True)
+            views = [None if array is None else crop(array, where) for array, where in pairs]
+            bound.check(*views[: len(reads)])
+            bound.run(*views)
+
+        return run
 
 
 class Executable:
-    def __init__(self, operation: Operation) -> None:
-        self.operation = operation
-        self.outputs = operation.outputs
+    def __init__(
+        self, operation: Operation, arguments: Mapping[str, Any] | None, keeps_alive: object = None
+    ) -> None:
+        self._keeps_alive = keeps_alive  # Objects whose addresses are in its cache key.
+        self.operation, self.arguments = operation, arguments
+        self.outputs, self.returns = operation.outputs, operation.returns
         self.allocators = [allocator(layout) for layout in self.outputs]
-        self._runners: dict[object, Runner] = {}
+        self._bound: dict[object, Bound] = {}
+
+    def bind(self, outputs: Sequence[Layout | None], target: Target | None = None) -> Bound:
+        self.check_outputs(outputs)
+        return Bound(
+            Request(self.operation, tuple(outputs), target or current_target(), self.arguments)
+        )
 
     @functools.cached_property
     def run_dense(self) -> Runner:
-        """Writes to arrays that were made from `allocators`."""
-        return self._load(self.outputs)
+        """Writes to arrays that were made by `allocators`."""
+        return Bound(Request(self.operation, self.outputs, current_target(), self.arguments)).run
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         # Allocating comes first, so that a result too large fails before any compiling.
@@ -36,37 +91,76 @@ class Executable:
         self.run_dense(*inputs, *results)
         return results
 
-    def run_into(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+    def run_into(self, inputs: Sequence[Array], outputs: Outputs) -> None:
         """The outputs may overlap the inputs."""
-        run = self.runner_for(outputs)
-        if any(may_overlap(output, array) for output in outputs for array in inputs):
-            for output, result in zip(outputs, self.run(inputs), strict=True):
+        bound = self.bound_for(outputs)
+        if not self.overlaps(inputs, outputs):
+            bound.check(*inputs)
+            bound.run(*inputs, *outputs)
+            return
+        for output, result in zip(outputs, self.run(inputs), strict=True):
+            if output is not None:
                 np.copyto(output, result)
-        else:
-            run(*inputs, *outputs)
 
-    def runner_for(self, outputs: Sequence[Array]) -> Runner:
-        key = tuple((output.shape, output.strides, output.dtype) for output in outputs)
-        if (run := self._runners.get(key)) is None:
-            layouts = tuple(layout_of(output, "out") for output in outputs)
-            self.check_outputs(layouts)
-            if len(self._runners) >= _MOST_OUTPUT_LAYOUTS:
-                self._runners.clear()
-            run = self._runners[key] = self._load(layouts)
-        return run
+    def overlaps(self, inputs: Sequence[Array], outputs: Outputs) -> bool:
+        """Whether writing could spoil an input. Outputs that overlap each other are refused."""
+        written = [output for output in outputs if output is not None]
+        if len(written) > 1 and any_overlap(written):
+            raise ValueError("out has arrays that overlap each other; pass separate ones")
+        if self.operation.works_in_place:
+            inputs = [array for array in inputs if not is_same_memory(array, written[0])]
+        return any_overlap(written, inputs)
 
-    def check_outputs(self, layouts: Sequence[Layout]) -> None:
-        for given, wanted in zip(layouts, self.outputs, strict=True):
+    def bound_for(self, outputs: Outputs) -> Bound:
+        key = tuple(None if o is None else (o.shape, o.strides, o.dtype) for o in outputs)
+        if (bound := self._bound.get(key)) is None:
+            bound = self.bind([None if o is None else layout_of(o, "out") for o in outputs])
+            if len(self._bound) >= 16:
+                self._bound.clear()
+            self._bound[key] = bound
+        return bound
+
+    def check_outputs(self, layouts: Sequence[Layout | None]) -> None:
+        for number, (given, wanted) in enumerate(zip(layouts, self.outputs, strict=True)):
+            name = "out" if self.returns == "array" else f"out[{number}]"
+            if given is None:
+                continue
             if given.shape != wanted.shape:
-                raise ValueError(f"out has shape {given.shape}; it must have {wanted.shape}")
+                raise ValueError(f"{name} has shape {given.shape}; it must have {wanted.shape}")
             if given.dtype != wanted.dtype:
-                raise TypeError(f"out has dtype {given.dtype}; it must have {wanted.dtype}")
+                raise TypeError(f"{name} has dtype {given.dtype}; it must have {wanted.dtype}")
             if overlaps_itself(given):
                 raise ValueError(
-                    f"out has strides {given.strides}, so it overlaps itself; pass a plain array"
+                    f"{name} has strides {given.strides}, so it overlaps itself; pass a plain array"
                 )
 
-    def _load(self, outputs: tuple[Layout, ...]) -> Runner:
-        if not any(layout.size for layout in outputs):
-            return lambda *arrays: None
-        return staging.select(Request(self.operation, outputs, current_target()))[1].load()
+    def unpack(self, out: Any) -> list[Any]:
+        """An `out` argument, as one entry for each output."""
+        if self.returns == "array":
+            return [out]
+        count = len(self.outputs)
+        if not isinstance(out, tuple | list):
+            raise TypeError(
+                f"out must be a {self.returns} of {count} arrays, not {type(out).__name__}"
+            )
+        if len(out) != count:
+            raise ValueError(
+                f"out has {len(out)} entries; it must be a {self.returns} of {count} arrays"
+            )
+        if self.returns == "pair" and any(entry is None for entry in out):
+            raise TypeError("out holds None; it must be a pair of arrays, for values and indices")
+        return list(out)
+
+    def pack(self, results: list[Any]) -> Any:
+        return (
+            results[0]
+            if self.returns == "array"
+            else tuple(results)
+            if self.returns == "pair"
+            else results
+        )
+
+
+def edges(region: Region) -> list[tuple[int, int]]:
+    """Slices cannot be hashed before Python 3.12."""
+    return [(side.start, side.stop) for side in region]

@@ -45,7 +45,7 @@ def _arrange(request: Request, totals: list[int]) -> Problem | None:
     pooling = request.operation
     assert isinstance(pooling, Pooling)
     (source,), (result,) = pooling.inputs, request.outputs
-    if source.steps is None or result.steps is None:
+    if source.steps is None or result is None or result.steps is None:
         return None
     windows = (w.select(0, total) for w, total in zip(pooling.windows, totals, strict=True))
     axes = list(map(Axis, windows, source.steps, pooling.restore_axes(result.steps, 0)))

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from lanewise._core.arrays import Array, allocate
-from lanewise._core.layout import Layout, Region, dense, shape_of
+from lanewise._core.arrays import Array, allocate, crop
+from lanewise._core.layout import Layout, Region, dense, intersection, shape_of, whole, within
 from lanewise._core.operation import Operation
 from lanewise._plan import registry
 from lanewise._plan.registry import Binding, Kernel, Request, Runner
@@ -21,39 +21,78 @@ def select(request: Request) -> tuple[Kernel, Binding]:
     """The kernel for the request, fed by copies if it must be."""
     if direct := registry.select(request):
         return direct
-    operation, tile = request.operation, _tile(request.operation)
+    tiles = _Tiles(request)
+    everything = whole(request.operation.shape)
+    kernel, first = tiles.select(
+        _dense_part(request.operation, next(tiles.touching(everything))), True
+    )
+    return kernel, Binding(
+        first.recipes,
+        lambda: functools.partial(tiles.run, everything, request.alone),
+        lambda region: functools.partial(tiles.run, region, True),
+        first.load_check and (lambda: tiles.check),
+    )
 
-    @functools.lru_cache(maxsize=64)
-    def select_tile(part: Operation) -> tuple[Kernel, Binding]:
-        selected = registry.select(Request(part, part.outputs, request.target))
+
+class _Tiles:
+    """The tiles are the same whatever region is wanted, and so are the bits."""
+
+    def __init__(self, request: Request) -> None:
+        self.operation, self.target, self.tile = (
+            request.operation,
+            request.target,
+            _tile(request.operation),
+        )
+        self.load = functools.lru_cache(maxsize=64)(lambda *key: self.select(*key)[1].load())
+
+    def select(self, part: Operation, alone: bool) -> tuple[Kernel, Binding]:
+        selected = registry.select(Request(part, part.outputs, self.target, alone=alone))
         assert selected, f"no kernel takes dense arrays: {part}"
         return selected
 
-    @functools.lru_cache(maxsize=64)
-    def load_tile(part: Operation) -> Runner:
-        return select_tile(part)[1].load()
-
-    def run(*arrays: Array) -> None:
-        inputs, outputs = arrays[: len(operation.inputs)], arrays[len(operation.inputs) :]
-        for region in grid(operation.shape, tile):
-            part = _dense_part(operation, region)
-            sources = zip(inputs, operation.input_regions(region), part.inputs, strict=True)
-            copies = [_copy(array[(*where, ...)], layout) for array, where, layout in sources]
-            results = [allocate(layout) for layout in part.outputs]
-            load_tile(part)(*copies, *results)
-            for output, result in zip(outputs, results, strict=True):
-                output[(*region, ...)] = result
-
-    kernel, first = select_tile(_dense_part(operation, next(grid(operation.shape, tile))))
-    return kernel, Binding(first.recipes, lambda: run)
-
-
-def grid(shape: Sequence[int], tile: Sequence[int]) -> Iterator[Region]:
-    starts = (range(0, length, size) for length, size in zip(shape, tile, strict=True))
-    for corner in itertools.product(*starts):
-        yield tuple(
-            slice(a, min(a + size, n)) for a, size, n in zip(corner, tile, shape, strict=True)
+    def touching(self, region: Region) -> Iterator[Region]:
+        sides = (
+            [
+                slice(start, min(start + size, length))
+                for start in range(side.start // size * size, side.stop, size)
+            ]
+            for side, size, length in zip(region, self.tile, self.operation.shape, strict=True)
         )
+        return itertools.product(*sides)
+
+    def run(self, region: Region, alone: bool, *arrays: Array | None) -> None:
+        operation = self.operation
+        for tile, part, copies in self._copies(region, arrays):
+            results = [allocate(layout) for layout in part.outputs]
+            run: Runner = self.load(part, alone)
+            run(*copies, *results)
+            places = (
+                operation.output_regions(tile),
+                operation.output_regions(intersection(tile, region)),
+            )
+            for output, result, held, wanted in zip(
+                arrays[len(copies) :], results, *places, strict=True
+            ):
+                if output is not None:
+                    np.copyto(crop(output, wanted), crop(result, within(wanted, held)))
+
+    def check(self, *inputs: Array) -> None:
+        for _, part, copies in self._copies(whole(self.operation.shape), inputs):
+            load_check = self.select(part, True)[1].load_check
+            assert load_check
+            load_check()(*copies)
+
+    def _copies(
+        self, region: Region, arrays: Sequence[Array | None]
+    ) -> Iterator[tuple[Region, Operation, list[Array]]]:
+        for tile in self.touching(region):
+            part = _dense_part(self.operation, tile)
+            sources = zip(arrays, self.operation.input_regions(tile), part.inputs, strict=False)
+            yield (
+                tile,
+                part,
+                [_copy(crop(np.asarray(array), where), layout) for array, where, layout in sources],
+            )
 
 
 def _dense_part(operation: Operation, region: Region) -> Operation:
@@ -69,10 +108,10 @@ def _tile(operation: Operation) -> list[int]:
     tile = list(operation.shape)
 
     def size() -> int:
-        part = _dense_part(operation, tuple(slice(0, length) for length in tile))
+        part = _dense_part(operation, whole(tile))
         return sum(layout.size * layout.dtype.itemsize for layout in (*part.inputs, *part.outputs))
 
-    for axis in operation.outputs[0].order:
+    for axis in operation.order:
         while tile[axis] > operation.least_tile(axis) and size() > TILE_BYTES:
             tile[axis] = max(-(-tile[axis] // 2), operation.least_tile(axis))
     return tile

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import ctypes
 from enum import IntEnum
+from typing import NamedTuple
 
 MAX_THREADS = 256
-MAX_ARRAYS = 4
 CACHE_LINE = 64
 
 # The C functions that the runtime calls. It finds them in `Shared.imports`, so that no object
 # file has a symbol for the loader to resolve.
 IMPORTS = (
-    "PyBuffer_Release",
+    "PyBytes_FromStringAndSize",
     "PyErr_CheckSignals",
     "PyErr_NoMemory",
     "PyEval_RestoreThread",
@@ -20,11 +20,17 @@ IMPORTS = (
     "PyLong_FromLongLong",
     "PyMem_RawFree",
     "PyMem_RawMalloc",
-    "PyObject_GetBuffer",
     "PyThread_acquire_lock",
     "PyThread_release_lock",
     "timespec_get",
 )
+
+
+class ObjectLayout(NamedTuple):
+    """Offsets into this interpreter's objects."""
+
+    header: int = object.__basicsize__  # Whose last word is the type.
+    bytes_content: int = bytes.__basicsize__ - 1
 
 
 class JobField(IntEnum):

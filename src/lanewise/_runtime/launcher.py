@@ -9,7 +9,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from lanewise._runtime.abi import CACHE_LINE, IMPORTS, MAX_THREADS
+import numpy as np
+
+from lanewise._runtime.abi import CACHE_LINE, IMPORTS, MAX_THREADS, ObjectLayout
 from lanewise._runtime.host import current_target
 from lanewise._runtime.loader import address_of, keep_forever
 from lanewise._runtime.recipe import KERNEL_SYMBOL, Launch, Recipe
@@ -31,31 +33,38 @@ class _MethodDef(ctypes.Structure):
 
 
 def runtime_recipe() -> Recipe:
-    # The builtin's `self` is a bytes object, whose content follows its header.
-    return Recipe("lanewise._runtime.native_entry", bytes.__basicsize__ - 1, current_target())
+    return Recipe("lanewise._runtime.native_entry", ObjectLayout(), current_target())
 
 
 @functools.cache
-def _native_launch() -> Callable[..., int]:
-    libc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
-    for index, name in enumerate(IMPORTS):
-        function = getattr(ctypes.pythonapi if name.startswith("Py") else libc, name)
-        pool.shared.imports[index] = ctypes.cast(function, ctypes.c_void_p).value
-    definition = _MethodDef(b"launch", address_of(runtime_recipe(), "launch"), _METH_FASTCALL)
+def builtin(name: str) -> Callable[..., Any]:
+    """One of the functions of `native_entry`."""
+    for index, symbol in enumerate(IMPORTS):
+        pool.shared.imports[index] = c_function(symbol)
+    label = name.encode()
+    definition = _MethodDef(label, address_of(runtime_recipe(), name), _METH_FASTCALL)
     keep_forever(definition)
     signature = ctypes.PYFUNCTYPE(
         ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )
     make_builtin = signature(("PyCFunction_NewEx", ctypes.pythonapi))
-    owner = struct.pack("P", ctypes.addressof(pool.shared))
-    builtin: Callable[..., int] = make_builtin(ctypes.addressof(definition), owner, None)
-    return builtin
+    owner = struct.pack("PP", ctypes.addressof(pool.shared), id(np.ndarray))
+    function: Callable[..., Any] = make_builtin(ctypes.addressof(definition), owner, None)
+    return function
 
 
-def prepare(launch: Launch) -> Callable[..., int]:
-    """Loads the kernel, and returns a function from its arrays to its status."""
+@functools.cache
+def c_function(name: str) -> int:
+    """The address of a function of Python's or of the C library's."""
+    libc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+    function = getattr(ctypes.pythonapi if name.startswith("Py") else libc, name)
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def prepare(launch: Launch, alone: bool = False) -> Callable[..., int]:
+    """Loads the kernel. Returns a function from its arrays, all ndarrays, to its status."""
     work = max(launch.work, 1)
-    threads = max(1, min(work // _WORK_PER_THREAD, launch.tasks, MAX_THREADS))
+    threads = max(1, min(work // _WORK_PER_THREAD, launch.tasks, 1 if alone else MAX_THREADS))
     header = (
         address_of(launch.recipe, KERNEL_SYMBOL),
         launch.tasks,
@@ -64,7 +73,9 @@ def prepare(launch: Launch) -> Callable[..., int]:
         threads if work >= _WORK_TO_RELEASE_GIL else 0,
     )
     words = (*header, *launch.parameters)
-    run = functools.partial(_native_launch(), struct.pack(f"{len(words)}q", *words))
+    run: Callable[..., int] = functools.partial(
+        builtin("launch"), struct.pack(f"{len(words)}q", *words)
+    )
     if threads == 1:
         return run
 

@@ -1,13 +1,18 @@
-"""Generates `launch(job, *arrays) -> status`, the builtin through which Python runs kernels."""
+"""Generates the two builtins through which Python reaches native code.
+
+`launch(job, *arrays) -> status` runs a kernel. `signature(*arrays) -> bytes` is a key for
+their layouts. Both read the fields of `numpy.ndarray` that its C API inlines, which is
+several times quicker than the buffer protocol.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
-from lanewise._core.dtypes import I32
+from lanewise._core.dtypes import I32, I64
 from lanewise._core.target import Target
-from lanewise._ir import Builder, Pointer, Value, Variable, maximum, minimum, select
-from lanewise._runtime.abi import CACHE_LINE, MAX_ARRAYS, JobField, Shared
+from lanewise._ir import Builder, Pointer, Value, Variable, convert, maximum, minimum, select
+from lanewise._runtime.abi import CACHE_LINE, JobField, ObjectLayout, Shared
 from lanewise._runtime.native_pool import (
     call_kernel,
     emit_drain,
@@ -17,64 +22,89 @@ from lanewise._runtime.native_pool import (
     run_on_pool,
 )
 
-_PY_BUFFER_BYTES = 80
-_PY_BUF_STRIDES = 0x18  # Without the format flag, which NumPy cannot honour for bfloat16.
+_DATA, _RANK, _SHAPE, _STRIDES, _DTYPE = 0, 8, 16, 24, 40  # In an ndarray, after its header.
 _RAISED = -1  # In place of a kernel's status: a Python exception is set.
 
 
-def generate(shared_offset: int, target: Target) -> Any:
-    """`shared_offset` is where the builtin's `self` object holds the address of `Shared`."""
+def generate(objects: ObjectLayout, target: Target) -> Any:
+    """Each builtin's `self` is a bytes object that holds the address of `Shared`."""
     drain = emit_drain(target)
     emit_worker(drain)
+    _emit_signature(
+        Builder(target, "signature", pointers=2, integers=1, module=drain.module), objects
+    )
 
     b = Builder(target, "launch", pointers=2, integers=1, module=drain.module)
     (owner, arguments), (count,) = b.pointers, b.integers
-    shared = (owner + shared_offset).load_pointer()
-    views = b.stack(_PY_BUFFER_BYTES * (1 + MAX_ARRAYS))
-    addresses = b.stack(8 * (1 + MAX_ARRAYS))
-    held, status = Variable(b.constant(0)), Variable(b.constant(0))
+    shared = (owner + objects.bytes_content).load_pointer()
+    job = arguments.load_pointer() + objects.bytes_content
+    useful = job_field(job, JobField.THREADS)
+    threads = maximum(minimum(useful, (shared + Shared.threads.offset).atomic_load()), 1)
+    size = 8 * count + CACHE_LINE + threads * job_field(job, JobField.SCRATCH_BYTES)
+    addresses = b.call_for_pointer(imported(shared, "PyMem_RawMalloc"), size)
+    with b.when(addresses.address.equals(0), rarely=True):
+        b.finish(b.call(imported(shared, "PyErr_NoMemory")))
+    with b.loop(0, count - 1) as index:
+        array = (arguments + 8 + 8 * index).load_pointer() + objects.header
+        (addresses + 8 * index).store((array + _DATA).load_pointer())
+    scratch = addresses + 8 * count
+    scratch += -scratch.address & CACHE_LINE - 1
 
-    with b.repeat_while(lambda: (held.value < count) & status.value.equals(0)):
-        view = views + held.value * _PY_BUFFER_BYTES
-        argument = (arguments + held.value * 8).load_pointer()
-        flags = b.constant(_PY_BUF_STRIDES, I32)
-        error = b.call(imported(shared, "PyObject_GetBuffer"), argument, view, flags, result=I32)
-        granted, refused = b.branch(error.equals(0))
-        with granted:
-            (addresses + held.value * 8).store(view.load_pointer())
-            held.value += 1
-        with refused:
-            status.value = b.constant(_RAISED)
-    with b.when(status.value.equals(0)):
-        status.value = _run_job(drain, shared, addresses.load_pointer(), addresses + 8)
-    with b.loop(0, held.value) as index:
-        b.call(imported(shared, "PyBuffer_Release"), views + index * _PY_BUFFER_BYTES)
+    status = Variable(b.constant(0))
+    brief, lengthy = b.branch(useful.equals(0))
+    with brief:
+        status.value = call_kernel(
+            job, addresses, scratch, b.constant(0), job_field(job, JobField.TASKS)
+        )
+    with lengthy:
+        status.value = _run_rounds(drain, shared, threads, job, addresses, scratch)
+    b.call(imported(shared, "PyMem_RawFree"), addresses)
     with b.when(status.value.equals(_RAISED), rarely=True):
         b.finish(0)
     b.finish(b.call(imported(shared, "PyLong_FromLongLong"), status.value))
     return b.module
 
 
-def _run_job(drain: Builder, shared: Pointer, job: Pointer, arrays: Pointer) -> Value:
-    b = shared.builder
-    useful = job_field(job, JobField.THREADS)
-    threads = maximum(minimum(useful, (shared + Shared.threads.offset).atomic_load()), 1)
-    size = threads * job_field(job, JobField.SCRATCH_BYTES) + CACHE_LINE
-    block = b.call_for_pointer(imported(shared, "PyMem_RawMalloc"), size)
-    status = Variable(b.constant(_RAISED))
-    allocated, exhausted = b.branch(block.address.differs(0))
-    with allocated:
-        scratch = block + (-block.address & CACHE_LINE - 1)
-        brief, lengthy = b.branch(useful.equals(0))
-        with brief:
-            tasks = job_field(job, JobField.TASKS)
-            status.value = call_kernel(job, arrays, scratch, b.constant(0), tasks)
-        with lengthy:
-            status.value = _run_rounds(drain, shared, threads, job, arrays, scratch)
-        b.call(imported(shared, "PyMem_RawFree"), block)
-    with exhausted:
-        b.call(imported(shared, "PyErr_NoMemory"))
-    return status.value
+def _emit_signature(b: Builder, objects: ObjectLayout) -> None:
+    """Empty unless all are exactly ndarrays. Equal neighbours are written once, and counted."""
+    (owner, arguments), (count,) = b.pointers, b.integers
+    shared = (owner + objects.bytes_content).load_pointer()
+    ndarray = (owner + objects.bytes_content + 8).load_pointer()
+    words = Variable(b.constant(0))
+    with b.loop(0, count) as index:
+        fields = (arguments + 8 * index).load_pointer() + objects.header
+        with b.when(((fields + -8).load_pointer() - ndarray).differs(0), rarely=True):
+            b.finish(b.call(imported(shared, "PyBytes_FromStringAndSize"), owner, 0))
+        words.value += 3 + 2 * convert((fields + _RANK).load(I32), I64)
+    start = b.call_for_pointer(imported(shared, "PyMem_RawMalloc"), 8 * words.value + 8)
+    with b.when(start.address.equals(0), rarely=True):
+        b.finish(b.call(imported(shared, "PyErr_NoMemory")))
+    previous, end = Variable(start), Variable(start)
+    with b.loop(0, count) as index:
+        fields = (arguments + 8 * index).load_pointer() + objects.header
+        rank, differences = (
+            convert((fields + _RANK).load(I32), I64),
+            Variable(select(index > 0, b.constant(0), 1)),
+        )
+
+        def write(offset: Value | int, word: Value) -> None:
+            (end.value + offset).store(word)
+            differences.value |= (previous.value + offset).load(I64) ^ word
+
+        end.value.store(b.constant(1))
+        write(8, rank)
+        write(16, (fields + _DTYPE).load(I64))
+        with b.loop(0, rank) as axis:
+            for offset, field in ((24, _SHAPE), (32, _STRIDES)):
+                write(16 * axis + offset, ((fields + field).load_pointer() + 8 * axis).load(I64))
+        repeats, is_new = b.branch(differences.value.equals(0))
+        with repeats:
+            previous.value.store(previous.value.load(I64) + 1)
+        with is_new:
+            previous.value, end.value = end.value, end.value + (24 + 16 * rank)
+    key = b.call(imported(shared, "PyBytes_FromStringAndSize"), start, end.value - start)
+    b.call(imported(shared, "PyMem_RawFree"), start)
+    b.finish(key)
 
 
 def _run_rounds(

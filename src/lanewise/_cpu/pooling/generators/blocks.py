@@ -51,7 +51,7 @@ class Blocks:
     ) -> Iterator[Block]:
         """`reads(first, last)` is where a task's loads start in a line, and how many elements they
         cover. If they `stray` outside the line, those that would leave the array read a copy."""
-        frame, b, window = self.frame, self.frame.b, self.window
+        frame, window = self.frame, self.window
         totals = [axis.total for axis in self.outer]
         totals[-1:] = [tiles(total, window.block) for total in totals[-1:]]
         grid = [tiles(self.inner.total, self.segment), *frame.batch_totals, *totals]

@@ -1,4 +1,4 @@
-"""Pools along contiguous cells in a few passes, each of which makes the window four times longer."""
+"""Pools along contiguous cells in a few passes, each making the window four times longer."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Pools a tile one axis at a time, with the windows unrolled. Every lane is a problem of its own."""
+"""Pools a tile one axis at a time, with the windows unrolled. Lanes never meet."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from lanewise._math.reducers import State
 
 
 class Tile(NamedTuple):
-    """Cells along each axis from the tile's corner, and in each cell `width` contiguous elements."""
+    """Cells along each axis from the tile's corner, each of some contiguous elements."""
 
     corner: Source | Cells
     steps: Sequence[Value]
@@ -42,7 +42,7 @@ class Passes:
     def run(
         self, source: Tile, buffers: Sequence[Cells], pitch: Value, result: Tile | None = None
     ) -> Tile:
-        """Innermost axis first, through `buffers` in turn. The last pass writes `result`, if given."""
+        """Innermost axis first, through `buffers` in turn, and last into `result` if given."""
         for turn, axis in enumerate(reversed(range(len(self.tables)))):
             self.shape[axis] = self.tables[axis].outputs
             target = result if result and axis == 0 else dense(buffers[turn % 2], self.shape, pitch)
@@ -70,7 +70,7 @@ class Passes:
         flags = integer(reducer.parts[0].bits, signed=True)
         step, masks = source.steps[axis], Source(b.stack(cells * lanes * flags.itemsize), flags)
         corner, last = (start - table.start) * step, (table.stop - 1 - table.start) * step
-        # A block's first cell is before the end of the input; the last of its first window is in it.
+        # The first window is not empty: it neither starts after the input nor ends before it.
         offsets = [*itertools.accumulate([corner] + [step] * (cells - 1))]
         offsets[: size - 1] = [maximum(offset, 0) for offset in offsets[: size - 1]]
         offsets[1:] = [minimum(offset, last) for offset in offsets[1:]]

@@ -33,9 +33,9 @@ class _Edge:
         for bits in {frame.source.dtype.bits, frame.reducer.parts[0].bits}:
             flags = integer(bits, signed=True)
             self._masks[bits] = Source(b.stack(rows.reach * channels * flags.itemsize), flags)
-            with b.loop(0, rows.reach * channels if rows.window.is_padded else 0) as element:
-                inside = ~inner.outside(start + element // channels)
-                self._masks[bits].at(element).pointer.store(convert(inside, flags))
+            with b.loop(0, rows.reach * channels if rows.window.is_padded else 0) as cell:
+                inside = ~inner.outside(start + cell // channels)
+                self._masks[bits].at(cell).pointer.store(convert(inside, flags))
         low, high = (
             convert(maximum(minimum(edge - start, rows.reach), 0), I32)
             for edge in (inner.counted_start, inner.counted_stop)

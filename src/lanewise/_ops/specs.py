@@ -1,0 +1,91 @@
+"""The public description of an array that has no data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lanewise._core import arrays
+from lanewise._core.layout import Layout, dense
+from lanewise._ops import checks
+
+
+@dataclass(frozen=True, init=False)
+class TensorSpec:
+    """An array's shape, dtype, strides in bytes (None gives those of C order) and device."""
+
+    __module__ = "lanewise"  # Which is where pickles look for it.
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    strides: tuple[int, ...]
+    device: str
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        dtype: Any,
+        strides: Sequence[int] | None = None,
+        device: str = "cpu",
+    ) -> None:
+        lengths, element = checks.shape_of(shape, "shape"), checks.dtype_named(dtype, "dtype")
+        if strides is None:
+            strides = dense(lengths, element, range(len(lengths))).strides
+        elif not checks.is_sequence(strides) or len(strides) != len(lengths):
+            raise ValueError(
+                f"strides={strides!r} must be None, or one int for each axis of {lengths}"
+            )
+        if not isinstance(device, str):
+            raise TypeError(f'device={device!r} must be a string such as "cpu"')
+        is_swapped = not dtype.isnative if isinstance(dtype, np.dtype) else _names_swapped(dtype)
+        fields = {
+            "shape": lengths,
+            "dtype": element.to_numpy().newbyteorder() if is_swapped else element.to_numpy(),
+            "strides": tuple(checks.whole_number(step, "strides", strides) for step in strides),
+            "device": device,
+        }
+        self.__dict__.update(fields)
+
+    @classmethod
+    def of(cls, array: Any) -> TensorSpec:
+        """Describes an array of any kind that the functions take."""
+        if isinstance(array, TensorSpec):
+            return array
+        return spec_of(arrays.layout_of(arrays.view(array, "array")[0], "array"))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        dtype = self.dtype.name if self.dtype.isnative else self.dtype.str
+        return TensorSpec, (self.shape, dtype, self.strides, self.device)
+
+
+def spec_of(layout: Layout) -> TensorSpec:
+    dtype = layout.dtype.to_numpy()
+    return TensorSpec(
+        layout.shape, dtype.newbyteorder() if layout.is_swapped else dtype, layout.strides
+    )
+
+
+def layout_of(spec: object, name: str) -> Layout:
+    if not isinstance(spec, TensorSpec):
+        raise TypeError(
+            f"{name} must be a TensorSpec, not {type(spec).__name__}; see TensorSpec.of"
+        )
+    if spec.device != "cpu":
+        raise ValueError(f'{name} is on device {spec.device!r}; only "cpu" is supported')
+    element = arrays.element_type(spec.dtype, name)
+    layout = Layout(spec.shape, element, spec.strides, not spec.dtype.isnative)
+    reach = sum(
+        abs(stride) * (length - 1) for stride, length in zip(spec.strides, spec.shape, strict=True)
+    )
+    if max(reach, layout.size * element.itemsize) >= 1 << 62:
+        raise ValueError(
+            f"{name} has shape {spec.shape} and strides {spec.strides}, too large for any array"
+        )
+    return layout
+
+
+def _names_swapped(dtype: Any) -> bool:
+    return isinstance(dtype, str) and dtype.startswith(("<", ">")) and not np.dtype(dtype).isnative
