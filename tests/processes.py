@@ -1,6 +1,7 @@
 """Runs a snippet in a new interpreter, for what a process can do only once."""
 
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -17,14 +18,16 @@ def start(code, prelude=PRELUDE, python=sys.executable, cwd=None, **environment)
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
+        start_new_session=True,
     )
 
 
 def finish(process):
     try:
-        output, errors = process.communicate(timeout=300)
-    finally:
-        process.kill()
+        output, errors = process.communicate(timeout=120)
+    except BaseException:
+        os.killpg(process.pid, signal.SIGKILL)  # With any children that it forked.
+        raise
     assert process.returncode == 0, errors
     return output.strip()
 

@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from lanewise._core.lazy import no_fork
+
 
 class DType(NamedTuple):
     name: str
@@ -42,7 +44,8 @@ class DType(NamedTuple):
 
     def to_numpy(self) -> np.dtype[Any]:
         if self == BF16:
-            import ml_dtypes  # Slower to import than NumPy itself, so only on demand.
+            with no_fork:
+                import ml_dtypes  # Slower to import than NumPy itself, so only on demand.
 
             bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
             return bfloat16

@@ -24,6 +24,7 @@ class Statistic(NamedTuple):
     divisor: str | float = "valid"
     rounding: str = "half_even"
     p: float = 2.0
+    is_adaptive: bool = False  # Whether the window sizes follow from the shape.
     is_global: bool = False  # Which is held to 2 ULP, where others have 16.
 
 

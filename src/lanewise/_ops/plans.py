@@ -17,6 +17,7 @@ from lanewise._ops import checks, regions
 from lanewise._ops.specs import TensorSpec, layout_of, spec_of
 from lanewise._plan import calls
 from lanewise._plan.executable import Bound, Executable, edges
+from lanewise._runtime.loader import assembly_of
 
 FORMAT_VERSION = 1
 
@@ -160,8 +161,6 @@ class Plan:
 
     def assembly(self, target: str | None = None) -> str:
         """The code of the kernel that the target would choose. It need not be this machine's."""
-        from lanewise._runtime import compiler
-
         bound = self._bound
         if target is not None:
             bound = self._executable.bind(
@@ -171,7 +170,7 @@ class Plan:
             raise ValueError(
                 "this plan runs no generated code: its result is empty, or its kernel is registered"
             )
-        return "\n".join(map(compiler.assembly, bound.binding.recipes))
+        return "\n".join(map(assembly_of, bound.binding.recipes))
 
     def _prepare_uncached(self, out_is_given: bool, *keys: tuple[Any, ...] | None) -> Bound:
         operation, entry = self._operation, calls.OPERATORS[self._description.op]

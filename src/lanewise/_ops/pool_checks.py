@@ -40,13 +40,16 @@ def sliding(
 
 
 def adaptive(call: Call, output_size: Any, axes: Any, layout: Any, **options: Any) -> Pooling:
-    (x,), statistic = call.inputs, _statistic(call, **options)
+    (x,), statistic = call.inputs, _statistic(call, **options)._replace(is_adaptive=True)
     pooled = checks.pooled_axes(x.shape, axes, layout, output_size)
     return _pooling(call.name, x, statistic, adaptive_windows(x.shape, pooled, output_size), pooled)
 
 
 def whole(call: Call, axes: Any, layout: Any, keepdims: Any, **options: Any) -> Pooling:
-    (x,), statistic = call.inputs, _statistic(call, **options)._replace(is_global=True)
+    (x,), statistic = (
+        call.inputs,
+        _statistic(call, **options)._replace(is_adaptive=True, is_global=True),
+    )
     pooled = checks.pooled_axes(x.shape, axes, layout)
     windows = adaptive_windows(x.shape, pooled, 1)
     return _pooling(call.name, x, statistic, windows, pooled, checks.flag(keepdims, "keepdims"))

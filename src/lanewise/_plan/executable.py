@@ -10,6 +10,7 @@ import numpy as np
 
 from lanewise._core.arrays import Array, allocator, crop, layout_of
 from lanewise._core.layout import Layout, Region, shape_of
+from lanewise._core.lazy import cached
 from lanewise._core.operation import Operation
 from lanewise._core.overlap import any_overlap, is_same_memory, overlaps_itself
 from lanewise._core.target import Target
@@ -33,11 +34,11 @@ class Bound:
             self.binding = Binding((), lambda: do_nothing)
         self.name = kernel.name
 
-    @functools.cached_property
+    @cached
     def run(self) -> Runner:
         return self.binding.load()
 
-    @functools.cached_property
+    @cached
     def check(self) -> Runner:
         return self.binding.load_check() if self.binding.load_check else do_nothing
 
@@ -80,7 +81,7 @@ class Executable:
             Request(self.operation, tuple(outputs), target or current_target(), self.arguments)
         )
 
-    @functools.cached_property
+    @cached
     def run_dense(self) -> Runner:
         """Writes to arrays that were made by `allocators`."""
         return Bound(Request(self.operation, self.outputs, current_target(), self.arguments)).run

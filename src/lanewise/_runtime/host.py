@@ -5,16 +5,18 @@ from __future__ import annotations
 import functools
 import os
 
+from lanewise._core.lazy import no_fork
 from lanewise._core.target import TARGETS, Target
 
 
 @functools.cache
 def runnable_targets() -> tuple[Target, ...]:
     """The targets that this CPU can run, best first."""
-    import llvmlite.binding as llvm
+    with no_fork:
+        import llvmlite.binding as llvm
 
-    arch = llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64")
-    features = llvm.get_host_cpu_features() if arch == "x86_64" else {}
+        arch = llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64")
+        features = llvm.get_host_cpu_features() if arch == "x86_64" else {}
     return tuple(
         target
         for target in TARGETS.values()

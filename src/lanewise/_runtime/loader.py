@@ -3,31 +3,30 @@
 from __future__ import annotations
 
 import ctypes
-import os
-import threading
 from typing import Any
 
+from lanewise._core.lazy import no_fork
 from lanewise._runtime import cache
 from lanewise._runtime.recipe import Recipe
 
 _engines: dict[Recipe, Any] = {}
-_lock = threading.RLock()
-
-if hasattr(os, "register_at_fork"):
-    # A child forked in mid-compile would inherit LLVM's locks, held by a thread it lacks.
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 
 
 def address_of(recipe: Recipe, symbol: str) -> int:
-    with _lock:
+    with no_fork:
         if recipe not in _engines:
             _engines[recipe] = _load(recipe)
         address: int = _engines[recipe].get_function_address(symbol)
     if not address:
         raise RuntimeError(f"lanewise bug: {recipe} does not define {symbol}")
     return address
+
+
+def assembly_of(recipe: Recipe) -> str:
+    with no_fork:
+        from lanewise._runtime import compiler
+
+        return compiler.assembly(recipe)
 
 
 def keep_forever(owner: object) -> None:

@@ -58,6 +58,11 @@ class Problem(NamedTuple):
         alike = all(windows.counts_alike for windows in self.windows)
         return math.prod(windows.size for windows in self.windows) if alike else None
 
+    @property
+    def may_bake_windows(self) -> bool:
+        """Sizes that follow from the shape would need a kernel each; only halving gets one."""
+        return not self.statistic.is_adaptive or all(w.size == 2 for w in self.windows)
+
     def reduction(self, depth: int, *, bakes_count: bool = False) -> Reduction:
         """`depth` is the most additions that the strategy puts between a cell and its result."""
         cells = math.prod(w.size if bakes_count else min(w.size, w.length) for w in self.windows)

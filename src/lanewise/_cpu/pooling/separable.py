@@ -149,7 +149,7 @@ def _short(
     problem: Problem, axes: Sequence[Windows], if_shared: bool = False
 ) -> ShortWindows | None:
     reduction = problem.reduction(depth=1)
-    if not (axes and reduction.is_light) or len(axes) > 3:
+    if not (axes and reduction.is_light and problem.may_bake_windows) or len(axes) > 3:
         return None
     if not all(w.is_sliding and w.dilation == 1 and w.size <= 16 and w.step <= 4 for w in axes):
         return None

@@ -117,7 +117,7 @@ def _is_small(problem: Problem, longest_stride: int) -> bool:
             return False
     if math.prod(w.size for w in problem.windows) > _MOST_CELLS or inner.size > 9:
         return False
-    return _reduction(problem).is_light
+    return problem.may_bake_windows and _reduction(problem).is_light
 
 
 def _reduction(problem: Problem) -> Reduction:
