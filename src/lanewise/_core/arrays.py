@@ -15,7 +15,7 @@ import numpy as np
 
 from lanewise._core import dlpack
 from lanewise._core.dtypes import BY_NAME, DType
-from lanewise._core.layout import Layout, Region
+from lanewise._core.layout import Layout, Region, dense
 
 Array: TypeAlias = np.ndarray[Any, Any]
 _CACHE_LINE, _ALIGNED_FROM = 64, 64 << 10
@@ -85,6 +85,8 @@ def allocator(layout: Layout) -> Callable[[], Array]:
     """Makes dense arrays. Large ones start on a cache line, so that no store straddles two."""
     shape, dtype, size = layout.shape, layout.dtype.to_numpy(), layout.size * layout.dtype.itemsize
     if size < _ALIGNED_FROM:
+        if layout.is_like(dense(shape, layout.dtype, range(len(shape)))):
+            return functools.partial(np.empty, shape, dtype)
         create: Callable[..., Array] = np.ndarray
         return functools.partial(create, shape, dtype, None, 0, layout.strides)
 

@@ -77,6 +77,6 @@ I8, I16, I32, I64 = (integer(bits, signed=True) for bits in (8, 16, 32, 64))
 U8, U16, U32, U64 = (integer(bits, signed=False) for bits in (8, 16, 32, 64))
 
 NUMBERS = (F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64)
-FLOATS = NUMBERS[:4]
+FLOATS, INTEGERS = NUMBERS[:4], NUMBERS[4:]
 COMPLEX = (DType("complex64", "complex", 64), DType("complex128", "complex", 128))
 BY_NAME = {dtype.name: dtype for dtype in (*NUMBERS, BOOL, *COMPLEX)}

@@ -78,18 +78,36 @@ class Windows(NamedTuple):
     def cells(self, first: int, last: int) -> slice:
         """The input that windows `first` up to `last` read."""
         start = min(max(self.start(first), 0), self.length)
-        return slice(start, max(min(self.stop(last - 1), self.length), start))
+        return slice(
+            start, max(min(self.stop(last - 1), self.length), start) if last > first else start
+        )
 
     def select(self, first: int, last: int) -> Windows:
         """Some of the windows, over the same input."""
         return self._replace(total=last - first, offset=self.offset + first * self.step)
 
+    def touching(self, cells: slice) -> slice:
+        """The windows whose spans meet these cells."""
+        first = -((self.offset + self.extent - (cells.start + 1) * self.scale) // self.step)
+        stop = -((self.offset - cells.stop * self.scale) // self.step)
+        first = min(max(first, 0), self.total)
+        return slice(
+            first, max(min(stop, self.total), first) if cells.stop > cells.start else first
+        )
+
+    def around(self, cells: slice) -> Windows:
+        """The windows that touch these cells, over only those. They may hang over both ends."""
+        touching = self.touching(cells)
+        return self.select(touching.start, touching.stop)._over(cells)
+
     def restrict(self, first: int, last: int) -> Windows:
         """Some of the windows, over only the cells that they read."""
-        cells, selected = self.cells(first, last), self.select(first, last)
-        return selected._replace(
+        return self.select(first, last)._over(self.cells(first, last))
+
+    def _over(self, cells: slice) -> Windows:
+        return self._replace(
             length=cells.stop - cells.start,
-            offset=selected.offset - cells.start * self.scale,
+            offset=self.offset - cells.start * self.scale,
             counted_start=self.counted_start - cells.start,
             counted_stop=self.counted_stop - cells.start,
         )

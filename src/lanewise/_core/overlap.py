@@ -35,7 +35,7 @@ def overlaps_itself(layout: Layout) -> bool:
 
 def any_overlap(written: Sequence[Array], read: Sequence[Array] | None = None) -> bool:
     """Whether a written array shares memory with a read one; or, without those, with another."""
-    if read is not None and len(written) * len(read) <= 16:
+    if read is not None and min(len(written), len(read)) <= 4:
         return any(_overlap(first, second) for first in written for second in read)
     # Sorted by address, only arrays whose extents cross are compared.
     arrays = [*written, *(read or [])]

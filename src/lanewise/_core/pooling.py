@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar
+from typing import Literal, Self, TypeVar
 
 from lanewise._core.geometry import Windows
 from lanewise._core.layout import Layout, Region, dense
 from lanewise._core.operation import Operation, memory_class
+from lanewise._core.planes import Planes
 from lanewise._core.reduction import Statistic
 
 Item = TypeVar("Item")
@@ -22,12 +23,21 @@ class Pooling(Operation):
     windows: tuple[Windows, ...]  # For every axis, pooled or not.
     axes: tuple[int, ...]  # The pooled ones, ascending.
     keepdims: bool = True
+    planes: Planes | None = None  # If it returns indices.
+    index_space: str = "plane"
 
     @property
     def outputs(self) -> tuple[Layout, ...]:
         totals = [windows.total for windows in self.windows]
-        shape, dtype, strides, _ = dense(totals, self.statistic.result, self.inputs[0].order)
-        return (Layout(self._drop_axes(shape), dtype, self._drop_axes(strides)),)
+        dtypes = filter(None, (self.statistic.result, self.statistic.index_type))
+        layouts = (dense(totals, dtype, self.inputs[0].order) for dtype in dtypes)
+        return tuple(
+            Layout(self._drop_axes(y.shape), y.dtype, self._drop_axes(y.strides)) for y in layouts
+        )
+
+    @property
+    def returns(self) -> Literal["array", "pair"]:
+        return "pair" if self.planes else "array"
 
     @property
     def memory_class(self) -> str:
@@ -40,7 +50,8 @@ class Pooling(Operation):
     def restrict(self, region: Region, inputs: Sequence[Layout]) -> Self:
         pairs = zip(self.windows, self.restore_axes(region, slice(0, 1)), strict=True)
         restricted = tuple(windows.restrict(side.start, side.stop) for windows, side in pairs)
-        return replace(self, inputs=tuple(inputs), windows=restricted)
+        planes = self.planes and self.planes.moved_to(self.input_regions(region)[0])
+        return replace(self, inputs=tuple(inputs), windows=restricted, planes=planes)
 
     def least_tile(self, axis: int) -> int:
         windows = self._drop_axes(self.windows)[axis]

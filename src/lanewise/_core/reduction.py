@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Literal, NamedTuple
 
-from lanewise._core.dtypes import F16, F32, F64, DType, integer
+from lanewise._core.dtypes import F16, F32, F64, DType, Quantization, integer
 from lanewise._core.target import Target
 
 EXACT_DIVISOR_LIMIT = 1 << 31
@@ -26,6 +27,15 @@ class Statistic(NamedTuple):
     p: float = 2.0
     is_adaptive: bool = False  # Whether the window sizes follow from the shape.
     is_global: bool = False  # Which is held to 2 ULP, where others have 16.
+    quantization: Quantization | None = None
+    index_type: DType | None = None  # If indices are wanted.
+    has_long_indices: bool = False  # Whether 31 bits are too few for a plane's elements.
+
+    @property
+    def identity(self) -> float:
+        """The result of a window that holds no cell."""
+        zero = self.quantization.out_zero if self.quantization else 0
+        return {"max": self.result.lowest, "min": self.result.highest}.get(self.kind, zero)
 
 
 class Reduction(NamedTuple):
@@ -44,6 +54,9 @@ class Reduction(NamedTuple):
     two_words: bool = False  # A compensated float sum, or an integer one in two limbs.
     pre_add: int = 1  # So many floats may be added before they are widened.
     power: float = 0  # A norm's p, or 0 if it is given at run time.
+    index_type: DType | None = None
+    # "shifted" takes only the zero points into account; "rescaled", the scales too.
+    quantized: Literal["shifted", "rescaled"] | None = None
 
     def lanes(self, target: Target) -> int:
         """Two registers of 64-bit sums are fed by one load of anything narrower."""
@@ -52,7 +65,11 @@ class Reduction(NamedTuple):
     @property
     def parts(self) -> int:
         """How many accumulators make up one partial result."""
-        return 1 + self.two_words + (self.kind == "sum" and self.nans == "omit")
+        return (
+            1
+            + bool(self.two_words or self.index_type)
+            + (self.kind == "sum" and self.nans == "omit")
+        )
 
     @property
     def state_bytes(self) -> int:
@@ -79,18 +96,55 @@ class Workload(NamedTuple):
 
 
 def choose_reduction(statistic: Statistic, load: Workload, *, screen: bool) -> Reduction:
-    kind, source, result = statistic[:3]
-    if kind == "max" or kind == "min":
-        nans: Literal["propagate", "omit", "screen"] = "propagate"
-        if screen and source in (F32, F64):
-            nans = "screen"
-        elif source.is_float and statistic.omit_nan:
-            nans = "omit"
-        return Reduction(kind, source, result, source, nans)
-    if kind == "lp":
+    if statistic.kind == "max" or statistic.kind == "min":
+        return _extreme(statistic.kind, statistic, screen)
+    if statistic.kind == "lp":
         return _norm(statistic, load)
-    total = _float_sum(statistic, load) if source.is_float else _integer_sum(statistic, load)
+    if statistic.quantization:
+        total = _quantized_sum(statistic, statistic.quantization, load)
+    else:
+        total = (_float_sum if statistic.source.is_float else _integer_sum)(statistic, load)
     return total._replace(divisor=_divisor(statistic, load))
+
+
+def can_screen(statistic: Statistic) -> bool:
+    return statistic.kind in ("max", "min") and statistic.source in (F32, F64)
+
+
+def _extreme(kind: Literal["max", "min"], statistic: Statistic, screen: bool) -> Reduction:
+    source, scales = statistic.source, statistic.quantization
+    extreme = Reduction(kind, source, source, source, index_type=statistic.index_type)
+    if screen:
+        extreme = extreme._replace(nans="screen")
+    elif source.is_float and statistic.omit_nan:
+        extreme = extreme._replace(nans="omit")
+    if scales and scales[:2] != scales[2:]:
+        extreme = extreme._replace(quantized="rescaled")
+    if not statistic.index_type:
+        return extreme
+    # A key shares its lanes with an index, so it is as wide.
+    bits = 64 if statistic.has_long_indices else max(source.bits, 32)
+    key = integer(bits, signed=source.is_float or source.is_signed)
+    return extreme._replace(accumulator={32: F32, 64: F64}[bits] if screen else key)
+
+
+def _quantized_sum(statistic: Statistic, scales: Quantization, load: Workload) -> Reduction:
+    # Cells less their zero point are signed, and have a bit more.
+    centred = statistic._replace(source=DType("int9", "int", 9))
+    total = _integer_sum(centred, load)._replace(source=statistic.source, quantized="shifted")
+    if (
+        scales.scale == scales.out_scale
+        and isinstance(statistic.divisor, str)
+        and _cancels(scales.scale)
+    ):
+        return total
+    return total._replace(quantized="rescaled", quotient=F64)
+
+
+@functools.lru_cache(maxsize=64)
+def _cancels(scale: float) -> bool:
+    """Whether float64 gives back every mean that rounding could tip, after `* scale / scale`."""
+    return all(halves / 2 * scale / scale == halves / 2 for halves in range(511))
 
 
 def run_time_number(statistic: Statistic, count: int | None) -> float:

@@ -16,7 +16,7 @@ from lanewise._ir.arithmetic import (
 from lanewise._ir.builder import Builder, Variable
 from lanewise._ir.convert import convert, saturate, small_float_to_int, small_int_to_float
 from lanewise._ir.memory import Pointer
-from lanewise._ir.shuffle import join, pick, reduce_each, transpose_blocks
+from lanewise._ir.shuffle import interleave_blocks, join, pick, reduce_each, transpose_blocks
 from lanewise._ir.values import MASK, Operand, Value
 
 __all__ = [
@@ -31,6 +31,7 @@ __all__ = [
     "convert",
     "copysign",
     "floor",
+    "interleave_blocks",
     "join",
     "maximum",
     "minimum",

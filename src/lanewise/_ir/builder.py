@@ -142,11 +142,13 @@ class Builder:
         return block
 
     def branch(
-        self, condition: Value
+        self, condition: Value, *, usually: bool = False
     ) -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
         """The two sides of an if-else, to be entered one after the other."""
         taken, not_taken, after = (self._function.append_basic_block() for _ in range(3))
-        self.emit.cbranch(condition.handle, taken, not_taken)
+        jump = self.emit.cbranch(condition.handle, taken, not_taken)
+        if usually:
+            jump.set_weights([99, 1])
         return self._block(taken, then=after, resume=after), self._block(
             not_taken, then=after, resume=after
         )

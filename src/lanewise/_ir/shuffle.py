@@ -54,21 +54,25 @@ def pick(vectors: Sequence[Value], indices: Sequence[int | None]) -> Value:
     return _shuffle(low, high, blend)
 
 
+def interleave_blocks(vectors: Sequence[Value], size: int) -> list[Value]:
+    """Zips the first half of the vectors with the second, within blocks of `size` lanes."""
+    width, half = vectors[0].lanes, len(vectors) // 2
+
+    def zipped(start: int) -> list[int]:
+        blocks = range(0, width, size)
+        return [
+            at + start + lane // 2 + width * (lane % 2) for at in blocks for lane in range(size)
+        ]
+
+    pairs = zip(vectors[:half], vectors[half:], strict=True)
+    return [_shuffle(*pair, zipped(start)) for pair in pairs for start in (0, size // 2)]
+
+
 def transpose_blocks(vectors: Sequence[Value]) -> list[Value]:
     """Transposes each n x n block of n vectors. It is cheapest when a block is 128 bits wide."""
-    size, width = len(vectors), vectors[0].lanes
-
-    def interleave(first: Value, second: Value, start: int) -> Value:
-        lanes = [
-            block + start + lane // 2 + width * (lane % 2)
-            for block in range(0, width, size)
-            for lane in range(size)
-        ]
-        return _shuffle(first, second, lanes)
-
-    rows, half = list(vectors), size // 2
-    for _ in range(size.bit_length() - 1):
-        rows = [interleave(rows[i], rows[i + half], at) for i in range(half) for at in (0, half)]
+    rows = list(vectors)
+    for _ in range(len(rows).bit_length() - 1):
+        rows = interleave_blocks(rows, len(rows))
     return rows
 
 

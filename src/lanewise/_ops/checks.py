@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
+import reprlib
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ import numpy as np
 
 from lanewise._core.dtypes import BY_NAME, I8, U8, DType, Quantization
 from lanewise._core.layout import Layout
+from lanewise._core.planes import SPACES, Planes
 
 Choice = TypeVar("Choice")
 
@@ -42,6 +44,11 @@ def real_number(value: Any, name: str) -> float:
         return float(value)
     except OverflowError:
         raise ValueError(f"{name}={value!r} must be within the range of a float") from None
+
+
+def brief(values: Sequence[object]) -> str:
+    """A list for a message, even if it has 100,000 entries."""
+    return reprlib.repr(list(values))
 
 
 def flag(value: Any, name: str) -> bool:
@@ -80,6 +87,8 @@ def shape_of(value: Any, name: str) -> tuple[int, ...]:
 
 def pieces(arrays: Any) -> list[Any]:
     """The arrays of `concat`."""
+    if type(arrays) is list and arrays:
+        return arrays
     if not isinstance(arrays, Iterable) or isinstance(arrays, str):
         raise TypeError(f"arrays must be a list of arrays, not {type(arrays).__name__}")
     if not (listed := list(arrays)):
@@ -152,7 +161,7 @@ def pooled_axes(
         example = "HWC" if ndim == 3 else "NC" + "T" * (ndim - 5) + spatial
         numbers = tuple(axis for axis, letter in enumerate(example) if letter not in "NC")
         raise ValueError(
-            f"{owner} has shape {tuple(shape)}, so say which axes are pooled: "
+            f"shape {tuple(shape)} has more than two axes, so say which are pooled: "
             f"for instance axes={numbers} or layout={example!r}"
         )
     return chosen
@@ -172,6 +181,22 @@ def _layout_axes(layout: Any, shape: Sequence[int], owner: str) -> tuple[int, ..
             f"layout={layout!r} pools no axis; name one with a letter other than N or C"
         )
     return chosen
+
+
+def index_space(value: Any, name: str, planes: Planes) -> str:
+    space = one_of(value, name, SPACES)
+    if space == "sample" and 0 in planes.axes:
+        raise ValueError(
+            f'{name}={value!r} numbers the entries of axis 0, which is pooled; use "tensor"'
+        )
+    return space
+
+
+def holds_indices(dtype: DType, argument: str, planes: Planes, space: str) -> None:
+    if planes.size(space) - 1 > dtype.highest:
+        raise ValueError(
+            f"{argument} is too narrow for indices up to {planes.size(space) - 1}; use int64"
+        )
 
 
 def allocatable(result: Layout) -> None:

@@ -14,7 +14,7 @@ from lanewise._core.arrays import Array
 from lanewise._core.layout import Layout, Region, dense, shape_of, whole
 from lanewise._core.target import TARGETS
 from lanewise._ops import checks, regions
-from lanewise._ops.specs import TensorSpec, layout_of, spec_of
+from lanewise._ops.specs import TensorSpec, layout_of, shapes_of, spec_of
 from lanewise._plan import calls
 from lanewise._plan.executable import Bound, Executable, edges
 from lanewise._runtime.loader import assembly_of
@@ -216,8 +216,8 @@ def _describe(op: Any, specs: Sequence[Any], arguments: dict[str, Any]) -> _Desc
     inputs = [given.pop(name) for name in entry.array_names]
     if op == "concat":
         inputs = checks.pieces(inputs[0])
-    if checks.is_sequence(given.get("like")):
-        given["like"] = [TensorSpec.of(piece) for piece in given["like"]]
+    if given.get("like") is not None:
+        given["like"] = shapes_of(given["like"])
     out = given.pop("out", None)
     return _Description(
         op, tuple(inputs), copy.deepcopy(dict(given)), tuple(out) if isinstance(out, list) else out

@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from lanewise._core.geometry import CeilMode
+from lanewise._ops.aliases import Divisor, IndexSpace, Ints, NanPolicy, Padding, Quant, Rounding
 from lanewise._ops.pool_checks import adaptive, sliding, whole
 from lanewise._plan.calls import call, operator
-
-Ints: TypeAlias = int | Sequence[int]
-Padding: TypeAlias = int | Sequence[Ints] | Literal["valid", "same", "same_lower", "causal"]
-NanPolicy: TypeAlias = Literal["propagate", "omit"]
-Rounding: TypeAlias = Literal["half_even", "half_away", "trunc"]
-Divisor: TypeAlias = Literal["valid", "padded", "size"] | float
 
 
 @operator(sliding)
@@ -28,6 +23,11 @@ def max_pool(
     dilation: Ints = 1,
     ceil_mode: CeilMode = False,
     nan_policy: NanPolicy = "propagate",
+    return_indices: bool = False,
+    index_dtype: Any = "int64",
+    index_space: IndexSpace = "plane",
+    quant: Quant | None = None,
+    out_quant: Quant | None = None,
     out: Any = None,
 ) -> Any:
     """Returns the largest cell of each window. Padding never wins.
@@ -38,8 +38,15 @@ def max_pool(
     `(before, after)` pairs, "valid", "same", "same_lower" and "causal". `ceil_mode=True` adds a
     last, partial window unless it would start past the input; "keep" adds it even then.
     A NaN makes its windows NaN, unless `nan_policy="omit"`.
+
+    With `return_indices`, the result is a pair. An index is the row-major offset, over the pooled
+    axes, of the window's first largest cell, or of its last NaN. `quant=(scale, zero_point)` says
+    that 8-bit integers are quantized; `out_quant` is the result's, by default the same.
     """
-    arguments = (size, stride, axes, layout, padding, dilation, ceil_mode, nan_policy)
+    arguments = (
+        size, stride, axes, layout, padding, dilation, ceil_mode, nan_policy, return_indices,
+        index_dtype, index_space, quant, out_quant,
+    )  # fmt: skip
     return call("max_pool", x, out, arguments)
 
 
@@ -55,10 +62,18 @@ def min_pool(
     dilation: Ints = 1,
     ceil_mode: CeilMode = False,
     nan_policy: NanPolicy = "propagate",
+    return_indices: bool = False,
+    index_dtype: Any = "int64",
+    index_space: IndexSpace = "plane",
+    quant: Quant | None = None,
+    out_quant: Quant | None = None,
     out: Any = None,
 ) -> Any:
     """Returns the smallest cell of each window. The arguments are those of `max_pool`."""
-    arguments = (size, stride, axes, layout, padding, dilation, ceil_mode, nan_policy)
+    arguments = (
+        size, stride, axes, layout, padding, dilation, ceil_mode, nan_policy, return_indices,
+        index_dtype, index_space, quant, out_quant,
+    )  # fmt: skip
     return call("min_pool", x, out, arguments)
 
 
@@ -77,27 +92,21 @@ def avg_pool(
     divisor: Divisor = "valid",
     rounding: Rounding = "half_even",
     dtype: Any = None,
+    quant: Quant | None = None,
+    out_quant: Quant | None = None,
     out: Any = None,
 ) -> Any:
     """Returns the mean of each window, whose geometry is as for `max_pool`.
 
     `divisor` is the cells inside the input ("valid"), those and the padding ("padded"), the whole
     window ("size"), or a number. Integers are summed exactly and rounded once, by `rounding`.
-    `dtype` asks for another result type than that of `x`.
+    `dtype` asks for another result type than that of `x`. With `quant`, counted padding is the
+    zero point.
     """
     arguments = (
-        size,
-        stride,
-        axes,
-        layout,
-        padding,
-        dilation,
-        ceil_mode,
-        nan_policy,
-        divisor,
-        rounding,
-        dtype,
-    )
+        size, stride, axes, layout, padding, dilation, ceil_mode, nan_policy, divisor, rounding,
+        dtype, quant, out_quant,
+    )  # fmt: skip
     return call("avg_pool", x, out, arguments)
 
 
@@ -154,13 +163,21 @@ def adaptive_max_pool(
     axes: Ints | None = None,
     layout: str | None = None,
     nan_policy: NanPolicy = "propagate",
+    return_indices: bool = False,
+    index_dtype: Any = "int64",
+    index_space: IndexSpace = "plane",
+    quant: Quant | None = None,
+    out_quant: Quant | None = None,
     out: Any = None,
 ) -> Any:
     """Returns the largest cell of each of `output_size` bins; None keeps an axis's length.
 
     Bin `i` of `m` over `n` cells runs from `floor(i * n / m)` up to `ceil((i + 1) * n / m)`.
     """
-    arguments = (output_size, axes, layout, nan_policy)
+    arguments = (
+        output_size, axes, layout, nan_policy, return_indices, index_dtype, index_space, quant,
+        out_quant,
+    )  # fmt: skip
     return call("adaptive_max_pool", x, out, arguments)
 
 
@@ -174,10 +191,12 @@ def adaptive_avg_pool(
     nan_policy: NanPolicy = "propagate",
     rounding: Rounding = "half_even",
     dtype: Any = None,
+    quant: Quant | None = None,
+    out_quant: Quant | None = None,
     out: Any = None,
 ) -> Any:
     """Returns the mean of each bin of `adaptive_max_pool`. The options are those of `avg_pool`."""
-    arguments = (output_size, axes, layout, nan_policy, rounding, dtype)
+    arguments = (output_size, axes, layout, nan_policy, rounding, dtype, quant, out_quant)
     return call("adaptive_avg_pool", x, out, arguments)
 
 
@@ -189,10 +208,18 @@ def global_max_pool(
     layout: str | None = None,
     keepdims: bool = True,
     nan_policy: NanPolicy = "propagate",
+    return_indices: bool = False,
+    index_dtype: Any = "int64",
+    index_space: IndexSpace = "plane",
+    quant: Quant | None = None,
+    out_quant: Quant | None = None,
     out: Any = None,
 ) -> Any:
     """Returns the largest cell of each whole plane."""
-    arguments = (axes, layout, keepdims, nan_policy)
+    arguments = (
+        axes, layout, keepdims, nan_policy, return_indices, index_dtype, index_space, quant,
+        out_quant,
+    )  # fmt: skip
     return call("global_max_pool", x, out, arguments)
 
 
@@ -206,8 +233,10 @@ def global_avg_pool(
     nan_policy: NanPolicy = "propagate",
     rounding: Rounding = "half_even",
     dtype: Any = None,
+    quant: Quant | None = None,
+    out_quant: Quant | None = None,
     out: Any = None,
 ) -> Any:
     """Returns the mean of each whole plane, to 2 ULP. The options are those of `avg_pool`."""
-    arguments = (axes, layout, keepdims, nan_policy, rounding, dtype)
+    arguments = (axes, layout, keepdims, nan_policy, rounding, dtype, quant, out_quant)
     return call("global_avg_pool", x, out, arguments)

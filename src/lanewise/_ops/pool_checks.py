@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
-from lanewise._core.dtypes import BOOL, F32, F64, NUMBERS, DType, integer
+from lanewise._core.dtypes import BOOL, F32, F64, I32, I64, NUMBERS, U32, DType, integer
 from lanewise._core.geometry import Windows
-from lanewise._core.layout import Layout
+from lanewise._core.planes import Planes
 from lanewise._core.pooling import Pooling
 from lanewise._core.reduction import Statistic
 from lanewise._ops import checks
@@ -36,13 +37,15 @@ def sliding(
     pooled = checks.pooled_axes(x.shape, axes, layout, size)
     counted = statistic.divisor if isinstance(statistic.divisor, str) else "valid"
     windows = sliding_windows(x.shape, pooled, size, stride, padding, dilation, ceil_mode, counted)
-    return _pooling(call.name, x, statistic, windows, pooled)
+    return _pooling(call, options, statistic, windows, pooled)
 
 
 def adaptive(call: Call, output_size: Any, axes: Any, layout: Any, **options: Any) -> Pooling:
     (x,), statistic = call.inputs, _statistic(call, **options)._replace(is_adaptive=True)
     pooled = checks.pooled_axes(x.shape, axes, layout, output_size)
-    return _pooling(call.name, x, statistic, adaptive_windows(x.shape, pooled, output_size), pooled)
+    return _pooling(
+        call, options, statistic, adaptive_windows(x.shape, pooled, output_size), pooled
+    )
 
 
 def whole(call: Call, axes: Any, layout: Any, keepdims: Any, **options: Any) -> Pooling:
@@ -52,17 +55,18 @@ def whole(call: Call, axes: Any, layout: Any, keepdims: Any, **options: Any) -> 
     )
     pooled = checks.pooled_axes(x.shape, axes, layout)
     windows = adaptive_windows(x.shape, pooled, 1)
-    return _pooling(call.name, x, statistic, windows, pooled, checks.flag(keepdims, "keepdims"))
+    return _pooling(call, options, statistic, windows, pooled, checks.flag(keepdims, "keepdims"))
 
 
 def _pooling(
-    name: str,
-    x: Layout,
+    call: Call,
+    options: dict[str, Any],
     statistic: Statistic,
     windows: tuple[Windows, ...],
     axes: Sequence[int],
     keepdims: bool = True,
 ) -> Pooling:
+    (x,) = call.inputs
     is_exact_mean = statistic.kind == "avg" and not x.dtype.is_float
     sums_limbs = not x.dtype.is_float and statistic.kind == "sum" and statistic.result.is_float
     cells = (
@@ -77,9 +81,40 @@ def _pooling(
             f"a window of {cells} {x.dtype} cells is too large to average exactly; "
             "use a size with fewer than 2**31, or convert x to float64"
         )
-    pooling = Pooling(name, (x,), statistic, windows, tuple(sorted(axes)), keepdims)
-    checks.allocatable(pooling.outputs[0])
+    pooling = Pooling(call.name, (x,), statistic, windows, tuple(sorted(axes)), keepdims)
+    if "return_indices" in options:
+        pooling = _with_indices(pooling, call.has_64_bits, **options)
+    for output in pooling.outputs:
+        checks.allocatable(output)
     return pooling
+
+
+def _with_indices(
+    pooling: Pooling,
+    has_64_bits: bool,
+    return_indices: Any,
+    index_dtype: Any,
+    index_space: Any,
+    **_: Any,
+) -> Pooling:
+    (x,), dtype = pooling.inputs, checks.dtype_named(index_dtype, "index_dtype")
+    if dtype not in (I64, I32, U32):
+        raise TypeError(f"index_dtype={index_dtype!r} must be int64, int32 or uint32")
+    planes = Planes(x.shape, pooling.axes, (0,) * len(x.shape))
+    space = checks.index_space(index_space, "index_space", planes)
+    if not checks.flag(return_indices, "return_indices"):
+        return pooling
+    dtype = I32 if dtype == I64 and not has_64_bits else dtype
+    checks.holds_indices(dtype, f"index_dtype={index_dtype!r}", planes, space)
+    if dtype == U32 and any(w.total and w.is_empty(w.total - 1) for w in pooling.windows):
+        raise ValueError(
+            f'index_dtype={index_dtype!r} cannot hold the -1 of the empty window that ceil_mode="keep" '
+            "leaves; use int32 or int64"
+        )
+    statistic = pooling.statistic._replace(
+        index_type=dtype, has_long_indices=planes.size("plane") >= 1 << 29
+    )
+    return replace(pooling, statistic=statistic, planes=planes, index_space=space)
 
 
 def _statistic(
@@ -89,9 +124,16 @@ def _statistic(
     rounding: Any = "half_even",
     divisor: Any = "valid",
     p: Any = 2,
+    quant: Any = None,
+    out_quant: Any = None,
+    **_: Any,
 ) -> Statistic:
     (x,), kind = call.inputs, _KINDS[call.name.split("_")[-2]]
     checks.takes("x", x, (*NUMBERS, BOOL) if kind in ("max", "min") else NUMBERS, call.name)
+    if quant is not None and dtype is not None:
+        raise TypeError(
+            f"dtype={dtype!r} cannot go with quant, whose result has the dtype of x; drop one"
+        )
     return Statistic(
         kind,
         x.dtype,
@@ -100,6 +142,7 @@ def _statistic(
         check_divisor(divisor),
         checks.one_of(rounding, "rounding", ("half_even", "half_away", "trunc")),
         _norm_order(p),
+        quantization=checks.quantization(x.dtype, quant, out_quant),
     )
 
 

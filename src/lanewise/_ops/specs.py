@@ -61,6 +61,20 @@ class TensorSpec:
         return TensorSpec, (self.shape, dtype, self.strides, self.device)
 
 
+def shapes_of(like: Any) -> tuple[tuple[int, ...], ...]:
+    """Of arrays of any kind, specs, or shapes themselves."""
+    if not isinstance(like, tuple | list):
+        raise TypeError(f"like must be a list of arrays or specs, not {type(like).__name__}")
+    return tuple(
+        checks.shape_of(piece, "like")
+        if type(piece) is tuple
+        else tuple(piece.shape)
+        if hasattr(piece, "shape")
+        else arrays.view(piece, "like")[0].shape
+        for piece in like
+    )
+
+
 def spec_of(layout: Layout) -> TensorSpec:
     dtype = layout.dtype.to_numpy()
     return TensorSpec(

@@ -72,7 +72,7 @@ class Executable:
         self._keeps_alive = keeps_alive  # Objects whose addresses are in its cache key.
         self.operation, self.arguments = operation, arguments
         self.outputs, self.returns = operation.outputs, operation.returns
-        self.allocators = [allocator(layout) for layout in self.outputs]
+        self.allocators = list(map(functools.cache(allocator), self.outputs))
         self._bound: dict[object, Bound] = {}
 
     def bind(self, outputs: Sequence[Layout | None], target: Target | None = None) -> Bound:

@@ -3,73 +3,156 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from lanewise._core.arrays import Array
+import numpy as np
+
+from lanewise._core.arrays import Array, allocate, crop
 from lanewise._core.dtypes import BOOL, NUMBERS
+from lanewise._core.geometry import unpooled
+from lanewise._core.layout import Layout, Region, dense, shape_of, whole, within
 from lanewise._core.pooling import Pooling
-from lanewise._cpu.pooling.problem import Axis, Problem, arrange
+from lanewise._cpu.pooling.problem import FEW_CHANNELS, Axis, Problem, arrange
 from lanewise._cpu.pooling.strategies import STRATEGIES, Strategy
-from lanewise._plan import registry
-from lanewise._plan.registry import Binding, Kernel, Request, Runner
+from lanewise._plan import indexed, registry
+from lanewise._plan.registry import Binding, Kernel, Request, Runner, do_nothing
 from lanewise._runtime import launcher
 
 _ORDERED = ("max_pool", "min_pool", "adaptive_max_pool", "global_max_pool")
 _SUMMED = ("avg_pool", "sum_pool", "lp_pool", "adaptive_avg_pool", "global_avg_pool")
 
 
+class _Part:
+    """One region of a pooling's result, over all the input of the same planes."""
+
+    def __init__(self, request: Request, region: Region, outputs: list[Layout]) -> None:
+        assert isinstance(request.operation, Pooling)
+        self.pooling = pooling = request.operation
+        self.region, self.outputs = pooling.restore_axes(region, slice(0, 1)), outputs
+        sides = list(zip(pooling.windows, self.region, strict=True))
+        self.reads = tuple(side if w.is_identity else slice(0, w.length) for w, side in sides)
+        # Only ceil_mode="keep" leaves an empty window, and only as the last of its axis.
+        self.totals = [side.stop - side.start - w.is_empty(side.stop - 1) for w, side in sides]
+        self.problem = self._arrange(request) if all(self.totals) else None
+
+    def load(self, strategy: Strategy, request: Request, alone: bool) -> Runner:
+        """Its runner takes the input's `reads`, and the outputs' `region`."""
+        run: Runner = do_nothing
+        if problem := self.problem:
+            run = launcher.prepare(strategy.configure(problem), alone)
+            if problem.screen:
+                exact = problem._replace(screen=False)
+                run = _screened(run, lambda: launcher.prepare(strategy.configure(exact), alone))
+        if tuple(self.totals) != shape_of(self.region):
+            run = _then(run, self._fill_empty_windows)
+        pooling = self.pooling
+        if pooling.planes and pooling.index_space != "plane":
+            strides = pooling.restore_axes(self.outputs[1].strides, 0)
+            indices = Layout(shape_of(self.region), self.outputs[1].dtype, strides)
+            planes = pooling.planes.moved_to(self.reads).whole_planes()
+            convert = indexed.load_conversion(
+                indices, planes, pooling.index_space, request.target, alone
+            )
+            run = _then(run, lambda x, y, indices: convert(indices, indices))
+        return run
+
+    def _arrange(self, request: Request) -> Problem | None:
+        pooling, (source,) = self.pooling, self.pooling.inputs
+        result_steps = {output.steps for output in self.outputs}
+        if source.steps is None or len(result_steps) > 1 or (steps := result_steps.pop()) is None:
+            return None
+        windows = (
+            unpooled(total) if w.is_identity else w.select(side.start, side.start + total)
+            for w, side, total in zip(pooling.windows, self.region, self.totals, strict=True)
+        )
+        planes = pooling.planes and pooling.planes.moved_to(self.reads)
+        index_steps = planes.steps("plane") if planes else (0,) * len(source.shape)
+        axes = list(map(Axis, windows, source.steps, pooling.restore_axes(steps, 0), index_steps))
+        problem = arrange(pooling.statistic, [axes[axis] for axis in source.order], request.target)
+        return problem and problem._replace(
+            first_index=planes.index_of_origin("plane") if planes else 0
+        )
+
+    def _fill_empty_windows(self, x: Array, *outputs: Array) -> None:
+        for output, identity in zip(outputs, (self.pooling.statistic.identity, -1), strict=False):
+            for axis, total in enumerate(self.totals):
+                if total < output.shape[axis]:
+                    output[(slice(None),) * axis + (slice(total, None),)] = identity
+
+
 def bind(strategy: Strategy, request: Request) -> Binding | None:
-    pooling = request.operation
-    assert isinstance(pooling, Pooling)
-    # Only ceil_mode="keep" leaves an empty window, and only as the last of its axis.
-    totals = [w.total - w.is_empty(w.total - 1) for w in pooling.windows]
-    if not all(totals):
-        return Binding((), lambda: _fill_empty_windows(pooling, totals, lambda x, y: None))
-    problem = _arrange(request, totals)
-    if not (problem and strategy.fits(problem) and (request.insists or strategy.suits(problem))):
+    outputs = [layout for layout in request.outputs if layout]
+    part = _Part(request, whole(request.operation.shape), outputs)
+    problem = part.problem
+    if not all(part.totals):
+        # Nothing is pooled. Converting the indices must reach them, though.
+        if any(layout.is_swapped for layout in outputs):
+            return None
+    elif not (problem and strategy.fits(problem) and (request.insists or strategy.suits(problem))):
         return None
-    launch = strategy.configure(problem)
-
-    def load() -> Runner:
-        run = launcher.prepare(launch)
-        if problem.screen:
-            exact = problem._replace(screen=False)
-            run = _screened(run, lambda: launcher.prepare(strategy.configure(exact)))
-        is_complete = totals == [windows.total for windows in pooling.windows]
-        return run if is_complete else _fill_empty_windows(pooling, totals, run)
-
-    return Binding((launch.recipe,), load)
+    return Binding(
+        (strategy.configure(problem).recipe,) if problem else (),
+        lambda: part.load(strategy, request, request.alone),
+        functools.partial(_load_region, strategy, request, part),
+    )
 
 
-def _arrange(request: Request, totals: list[int]) -> Problem | None:
-    pooling = request.operation
-    assert isinstance(pooling, Pooling)
-    (source,), (result,) = pooling.inputs, request.outputs
-    if source.steps is None or result is None or result.steps is None:
-        return None
-    windows = (w.select(0, total) for w, total in zip(pooling.windows, totals, strict=True))
-    axes = list(map(Axis, windows, source.steps, pooling.restore_axes(result.steps, 0)))
-    statistic = pooling.statistic
-    screen = statistic.kind in ("max", "min") and source.dtype.is_float and source.dtype.bits > 16
-    return arrange(statistic, [axes[axis] for axis in source.order], request.target, screen=screen)
+def _load_region(strategy: Strategy, request: Request, everything: _Part, region: Region) -> Runner:
+    """The bits are those of one run only if the same strategy sees the same axes.
+
+    Where a region is too thin for that, a wider one is computed aside.
+    """
+    pooling = everything.pooling
+
+    def is_alike(part: _Part) -> bool:
+        ours, theirs = part.problem, everything.problem
+        if not (ours and theirs):
+            return not all(part.totals)
+        channels = {min(problem.channels, FEW_CHANNELS + 1) for problem in (ours, theirs)}
+        return len(channels) == 1 and len(ours.pooled) == len(theirs.pooled) and strategy.fits(ours)
+
+    part = _Part(request, region, [layout.crop(region) for layout in everything.outputs])
+    if is_alike(part):
+        run = part.load(strategy, request, alone=True)
+        return lambda x, *outputs: run(crop(x, part.reads), *(crop(y, region) for y in outputs))
+
+    for wider in _widenings(pooling, region):
+        part = _Part(
+            request, wider, [dense(shape_of(wider), y.dtype, y.order) for y in pooling.outputs]
+        )
+        if is_alike(part):
+            break
+    run_wider = part.load(strategy, request, alone=True)
+
+    def run_aside(x: Array, *outputs: Array) -> None:
+        results = [allocate(layout) for layout in part.outputs]
+        run_wider(crop(x, part.reads), *results)
+        for output, result in zip(outputs, results, strict=True):
+            np.copyto(crop(output, region), crop(result, within(region, wider)))
+
+    return run_aside
 
 
-def _screened(hopeful: Callable[..., int], load_exact: Callable[[], Runner]) -> Callable[..., int]:
+def _widenings(pooling: Pooling, region: Region) -> Iterator[Region]:
+    """Innermost axis first, each to a few vectors and then to its whole length."""
+    sides = list(region)
+    yield region
+    for least in (128, max(pooling.shape, default=0)):
+        for axis in reversed(pooling.order):
+            length = pooling.shape[axis]
+            start = max(min(sides[axis].start, length - least), 0)
+            sides[axis] = slice(start, min(max(sides[axis].stop, start + least), length))
+            yield tuple(sides)
+
+
+def _screened(hopeful: Runner, load_exact: Callable[[], Runner]) -> Runner:
     """Runs the kernel that bets on no NaN, and the exact one if that lost."""
     exact = functools.cache(load_exact)
-    return lambda x, y: hopeful(x, y) and exact()(x, y)  # type: ignore[return-value]
+    return lambda *arrays: hopeful(*arrays) and exact()(*arrays)
 
 
-def _fill_empty_windows(pooling: Pooling, totals: list[int], run: Runner) -> Runner:
-    kind, _, result = pooling.statistic[:3]
-    identity = {"max": result.lowest, "min": result.highest}.get(kind, 0)
-
-    def run_and_fill(x: Array, y: Array) -> None:
-        run(x, y)
-        for axis, total in enumerate(totals):
-            y[(slice(None),) * axis + (slice(total, None),)] = identity
-
-    return run_and_fill
+def _then(first: Runner, second: Runner) -> Runner:
+    return lambda *arrays: (first(*arrays), second(*arrays))
 
 
 def register() -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import struct
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -12,10 +11,12 @@ from lanewise._core.reduction import (
     Reduction,
     Statistic,
     Workload,
+    can_screen,
     choose_reduction,
     run_time_number,
 )
 from lanewise._core.target import Target
+from lanewise._cpu.sizing import float_word
 from lanewise._runtime.recipe import Launch, Recipe
 
 FEW_CHANNELS = 4  # Up to so many, pixels are packed into vectors; above, channels fill them.
@@ -25,6 +26,7 @@ class Axis(NamedTuple):
     windows: Windows
     source_step: int  # In elements.
     result_step: int
+    index_step: int = 0
 
 
 class Spec(NamedTuple):
@@ -44,6 +46,7 @@ class Problem(NamedTuple):
     channels: int
     target: Target
     screen: bool  # Whether the kernel may bet on finding no NaN.
+    first_index: int = 0
 
     @property
     def windows(self) -> list[Windows]:
@@ -85,21 +88,21 @@ class Problem(NamedTuple):
         axes = (*self.batch, *self.pooled)
         number = run_time_number(self.statistic, self.uniform_count)
         extent = self.channels + sum((a.windows.length - 1) * a.source_step for a in axes)
-        words = [struct.unpack("q", struct.pack("d", number))[0], extent, self.channels]
+        numbers = map(float_word, (number, *(self.statistic.quantization or (1, 0, 1, 0))))
+        words = [*numbers, extent, self.channels, self.first_index]
         for axis in self.batch:
             words += (axis.windows.total, axis.source_step, axis.result_step)
         for axis in self.pooled:
-            words += (*axis.windows, axis.source_step, axis.result_step)
+            words += (*axis.windows, *axis[1:])
         cells = math.prod(w.length for w in self.windows) * spec.reduction.state_bytes
         results = math.prod(w.total for w in self.windows) * spec.reduction.result.itemsize
+        results *= 3 if spec.reduction.index_type else 1
         work = self.planes * self.channels * (cells + results * effort)
         recipe = Recipe(f"{__package__}.generators.{generator}", spec, self.target)
         return Launch(recipe, (*words, *own_words), tasks, scratch_bytes, work)
 
 
-def arrange(
-    statistic: Statistic, axes: Sequence[Axis], target: Target, *, screen: bool
-) -> Problem | None:
+def arrange(statistic: Statistic, axes: Sequence[Axis], target: Target) -> Problem | None:
     """Merges and sorts the axes, given outermost first. None if the innermost are not dense."""
     merged: list[Axis] = []
     for axis in axes:
@@ -115,24 +118,24 @@ def arrange(
     else:
         channels = 1
         if _is_batch(merged[-1]):
-            if merged[-1][1:] != (1, 1):
+            if merged[-1][1:3] != (1, 1):
                 return None
             channels = merged.pop().windows.total
         batch = [axis for axis in merged if _is_batch(axis)]
         pooled = [axis for axis in merged if not _is_batch(axis)]
     if channels <= FEW_CHANNELS:
-        windows, source_step, result_step = pooled[-1]
+        windows, source_step, result_step, index_step = pooled[-1]
         if (windows.length > 1 and source_step != channels) or (
             windows.total > 1 and result_step != channels
         ):
             return None
-        pooled[-1] = Axis(windows, channels, channels)
+        pooled[-1] = Axis(windows, channels, channels, index_step)
     batch = batch or [Axis(unpooled(1), 0, 0)]
-    return Problem(statistic, tuple(batch), tuple(pooled), channels, target, screen)
+    return Problem(statistic, tuple(batch), tuple(pooled), channels, target, can_screen(statistic))
 
 
 def _is_batch(axis: Axis) -> bool:
-    return axis.windows.is_identity
+    return axis.windows.is_identity and not axis.index_step
 
 
 def _merge(outer: Axis, inner: Axis) -> Axis | None:
@@ -142,24 +145,7 @@ def _merge(outer: Axis, inner: Axis) -> Axis | None:
     both = outer.windows.length * length
     if _is_batch(outer) and _is_batch(inner) and outer.result_step == length * inner.result_step:
         return inner._replace(windows=unpooled(both))
-    if outer.windows.is_whole and inner.windows.is_whole:
+    numbered_alike = outer.index_step == length * inner.index_step
+    if outer.windows.is_whole and inner.windows.is_whole and numbered_alike:
         return inner._replace(windows=sliding(both, both, both))
     return None
-
-
-def pieces(total: int, size: int) -> int:
-    return -(-total // size)
-
-
-def round_up(value: int, multiple: int) -> int:
-    return pieces(value, multiple) * multiple
-
-
-def even_tile(total: int, most: int, multiple: int = 1) -> int:
-    """A tile of about `most` at most, such that the last one is not a sliver."""
-    return round_up(pieces(total, pieces(total, max(most, 1))), multiple)
-
-
-def lanes_within(lanes: int, length: int) -> int:
-    """Tails overlap the vector before them, so one whole vector must fit."""
-    return min(lanes, 1 << length.bit_length() - 1)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from lanewise._core.geometry import sliding, unpooled
 from lanewise._core.reduction import Reduction
 from lanewise._core.target import Target
-from lanewise._cpu.pooling.problem import FEW_CHANNELS, Axis, Problem, pieces
+from lanewise._cpu.pooling.problem import FEW_CHANNELS, Axis, Problem
+from lanewise._cpu.sizing import pieces
 from lanewise._runtime.recipe import Launch
 
 RUNS_AT_ONCE = 32  # Their partial results wait in scratch memory to be reduced together.
@@ -39,7 +40,7 @@ def runs(problem: Problem) -> Launch:
 
 
 def fits_equal_runs(problem: Problem) -> bool:
-    if not fits_runs(problem) or problem.channels == 3:
+    if not fits_runs(problem) or problem.channels == 3 or problem.statistic.index_type:
         return False
     reduction, (windows,) = (
         problem.reduction(_equal_depth(problem)),
@@ -88,6 +89,8 @@ def _planes_as_windows(problem: Problem) -> Problem:
     (plane,), (*others, batch), channels = problem.pooled, problem.batch, problem.channels
     stride, remainder = divmod(batch.source_step, channels)
     if not plane.windows.is_whole or batch.result_step != channels or remainder or not stride:
+        return problem
+    if problem.statistic.index_type:  # Each plane numbers its own cells.
         return problem
     size = plane.windows.length
     windows = sliding((batch.windows.total - 1) * stride + size, size, stride)

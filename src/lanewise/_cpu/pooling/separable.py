@@ -10,15 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lanewise._core.geometry import Windows
-from lanewise._cpu.pooling.problem import (
-    FEW_CHANNELS,
-    Problem,
-    even_tile,
-    lanes_within,
-    pieces,
-    round_up,
-)
+from lanewise._cpu.pooling.problem import FEW_CHANNELS, Problem
 from lanewise._cpu.pooling.runs import run_depth, run_scratch
+from lanewise._cpu.sizing import even_tile, lanes_within, pieces, round_up
 from lanewise._runtime.recipe import Launch
 
 TABLE_ENTRY_BYTES = 32
@@ -101,7 +95,7 @@ def planes(problem: Problem) -> Launch:
     last = problem.batch[-1].windows.total
     tasks = problem.planes // last * pieces(last, lanes)
     scratch = 2 * elements * reduction.state_bytes + _table_bytes(totals)
-    scratch += 8 * (math.prod(totals) * problem.channels + max(lanes, 4))
+    scratch += 8 * (_largest_stage(problem) + max(lanes, 16))  # For counts, or positions.
     strategy = Separable(
         tuple(map(_overlaps, problem.windows)), _short(problem, problem.windows), problem.channels
     )
@@ -153,7 +147,8 @@ def _short(
         return None
     if not all(w.is_sliding and w.dilation == 1 and w.size <= 16 and w.step <= 4 for w in axes):
         return None
-    if if_shared and not any(w.size > w.step for w in axes):
+    # Those that read the input themselves need overlap to gain by, and track no indices.
+    if if_shared and (reduction.index_type or not any(w.size > w.step for w in axes)):
         return None
     masks = not reduction.is_idempotent and any(w.is_padded for w in axes)
     registers = reduction.lanes(problem.target) * reduction.state_bytes // problem.target.lanes(8)

@@ -7,13 +7,8 @@ from typing import NamedTuple
 
 from lanewise._core.geometry import Windows
 from lanewise._core.reduction import Reduction
-from lanewise._cpu.pooling.problem import (
-    FEW_CHANNELS,
-    Problem,
-    even_tile,
-    lanes_within,
-    pieces,
-)
+from lanewise._cpu.pooling.problem import FEW_CHANNELS, Problem
+from lanewise._cpu.sizing import even_tile, lanes_within, pieces
 from lanewise._runtime.recipe import Launch
 
 _SEGMENT_BYTES = 32 << 10
@@ -73,14 +68,18 @@ def fits_rows(problem: Problem) -> bool:
 
 
 def pixels(problem: Problem) -> Launch:
-    reduction, (inner, source_step, result_step) = _reduction(problem), problem.pooled[-1]
+    reduction, (inner, source_step, result_step, _) = _reduction(problem), problem.pooled[-1]
     lanes = lanes_within(reduction.lanes(problem.target), problem.channels)
     window = _unrolled(problem, channels=0)
     pixel_bytes = max(source_step, problem.channels) * reduction.source.itemsize
     segment = even_tile(inner.total, 4 * _SEGMENT_BYTES // (pixel_bytes * inner.step))
     first, stop = _inside(inner)
     stop = min(stop, inner.total - (window.skims and problem.screen))
-    is_flat = inner.step == 1 and source_step == result_step == problem.channels
+    is_flat = (
+        not reduction.index_type
+        and inner.step == 1
+        and source_step == result_step == problem.channels
+    )
     line_bytes = inner.span(segment) * pixel_bytes + _SLACK
     words = (segment, line_bytes, first, stop, is_flat)
     spec, scratch = problem.spec(reduction, lanes, window), line_bytes * window.masks_padding
@@ -113,7 +112,11 @@ def _is_small(problem: Problem, longest_stride: int) -> bool:
         return False
     if any(windows.dilation > 1 for windows in problem.windows):
         is_counted = problem.statistic.kind == "avg" and problem.uniform_count is None
-        if is_counted or any(windows.dilation > 4 for windows in problem.windows):
+        if (
+            is_counted
+            or problem.statistic.index_type
+            or any(windows.dilation > 4 for windows in problem.windows)
+        ):
             return False
     if math.prod(w.size for w in problem.windows) > _MOST_CELLS or inner.size > 9:
         return False

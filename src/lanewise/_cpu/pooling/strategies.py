@@ -41,7 +41,8 @@ def _rows_suit(problem: Problem) -> bool:
 
 def _planes_suit(problem: Problem) -> bool:
     run = min(problem.windows[-1].size, problem.windows[-1].length) * problem.channels
-    return not (_runs_suit(problem) and runs.fits_runs(problem) and run >= 2 * _lanes(problem))
+    least = 16 if problem.statistic.index_type else 2
+    return not (_runs_suit(problem) and runs.fits_runs(problem) and run >= least * _lanes(problem))
 
 
 def _runs_suit(problem: Problem) -> bool:

@@ -4,20 +4,26 @@ from __future__ import annotations
 
 from lanewise._core.reduction import Reduction
 from lanewise._ir import Value
+from lanewise._math.quantized import Scales
 from lanewise._math.reducers.base import Inspect, Reducer, State, pairwise
 from lanewise._math.reducers.extremes import Extreme, HalfExtreme, ScreenedExtreme
 from lanewise._math.reducers.norms import AbsoluteSum, Peak, PowerSum, ScaledNorm
-from lanewise._math.reducers.sums import FloatSum, IntegerSum
+from lanewise._math.reducers.positions import ArgExtreme, Located, ScreenedArgExtreme
+from lanewise._math.reducers.sums import FloatSum, IntegerSum, QuantizedSum
 
-__all__ = ["Inspect", "Reducer", "State", "make_reducer", "pairwise"]
+__all__ = ["Inspect", "Located", "Reducer", "State", "make_reducer", "pairwise"]
 
 
-def make_reducer(reduction: Reduction, number: Value, lanes: int) -> Reducer:
+def make_reducer(reduction: Reduction, number: Value, scales: Scales, lanes: int) -> Reducer:
     """`number` is the float64 that is given at run time: a divisor, or a norm's p."""
-    return _family(reduction)(reduction, number, lanes)
+    return _family(reduction)(reduction, number, scales, lanes)
 
 
 def _family(reduction: Reduction) -> type[Reducer]:
+    if reduction.index_type:
+        return ScreenedArgExtreme if reduction.nans == "screen" else ArgExtreme
+    if reduction.kind == "sum" and reduction.quantized:
+        return QuantizedSum
     if reduction.kind == "sum":
         return FloatSum if reduction.source.is_float else IntegerSum
     if reduction.kind == "lp":

@@ -9,7 +9,8 @@ from typing import TypeAlias, TypeVar
 
 from lanewise._core.dtypes import F64, DType, integer
 from lanewise._core.reduction import Reduction
-from lanewise._ir import Value
+from lanewise._ir import Value, blend
+from lanewise._math.quantized import Scales
 
 State: TypeAlias = tuple[Value, ...]
 Inspect: TypeAlias = Callable[[Value], Value]
@@ -29,9 +30,10 @@ class Reducer(ABC):
 
     is_associative = False  # Whether regrouping leaves every bit as it is.
 
-    def __init__(self, reduction: Reduction, number: Value, lanes: int) -> None:
+    def __init__(self, reduction: Reduction, number: Value, scales: Scales, lanes: int) -> None:
         self.reduction = reduction
         self.number = number
+        self.scales = scales
         self.builder = number.builder
         self.lanes = lanes
 
@@ -51,6 +53,10 @@ class Reducer(ABC):
     def padding(self) -> Value:
         """A cell that changes no result."""
         return self._cell_with_bits(0)
+
+    def masked(self, inside: Value, cells: Value) -> Value:
+        """The cells, with padding in the lanes where `inside` is zero."""
+        return blend(inside, cells, self.padding())
 
     @abstractmethod
     def lift(self, cells: Value) -> State: ...

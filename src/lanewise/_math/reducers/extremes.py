@@ -6,9 +6,10 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lanewise._core.dtypes import I16, DType, integer
+from lanewise._core.dtypes import F64, I16, DType, integer
 from lanewise._core.reduction import Reduction
-from lanewise._ir import Value, Variable, maximum, minimum, select, unordered
+from lanewise._ir import Value, Variable, convert, maximum, minimum, select, unordered
+from lanewise._math.quantized import Scales, requantize
 from lanewise._math.reducers.base import Inspect, Reducer, State
 
 
@@ -24,7 +25,7 @@ class Extreme(Reducer):
         return (self.builder.constant(math.nan if omits else worst, part, self.lanes),)
 
     def padding(self) -> Value:
-        return self.finish(self.identity(), None)[0]
+        return self._value(self.identity()[0])
 
     def lift(self, cells: Value) -> State:
         return (cells,)
@@ -39,14 +40,22 @@ class Extreme(Reducer):
         return (select(keeps_first, a, better),)
 
     def finish(self, state: State, count: Value | None) -> State:
-        return state
+        return (self._requantized(self._value(state[0])),)
+
+    def _value(self, key: Value) -> Value:
+        return key
+
+    def _requantized(self, value: Value) -> Value:
+        if not self.reduction.quantized:
+            return value
+        return requantize(convert(value, F64), self.scales, "half_even", value.dtype)
 
 
 class ScreenedExtreme(Extreme):
     """Floats at one instruction a step, on the bet that none is NaN."""
 
-    def __init__(self, reduction: Reduction, number: Value, lanes: int) -> None:
-        super().__init__(reduction, number, lanes)
+    def __init__(self, reduction: Reduction, number: Value, scales: Scales, lanes: int) -> None:
+        super().__init__(reduction, number, scales, lanes)
         flags = integer(reduction.source.bits, signed=True)
         self._seen = Variable(self.builder.constant(0, flags, lanes))
 
@@ -86,8 +95,8 @@ class HalfExtreme(Extreme):
     def lift(self, cells: Value) -> State:
         return (flip_negatives(cells.view(I16)) + self._rotation,)
 
-    def finish(self, state: State, count: Value | None) -> State:
-        return (flip_negatives(state[0] - self._rotation).view(self.reduction.source),)
+    def _value(self, key: Value) -> Value:
+        return flip_negatives(key - self._rotation).view(self.reduction.source)
 
 
 def flip_negatives(bits: Value) -> Value:

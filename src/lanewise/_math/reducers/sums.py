@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Sequence
 
-from lanewise._core.dtypes import F32, F64, I32, I64, DType
+from lanewise._core.dtypes import F32, F64, I16, I32, I64, DType
 from lanewise._ir import (
     Value,
     add_on_multiplier,
@@ -17,6 +17,7 @@ from lanewise._ir import (
     unordered,
 )
 from lanewise._math.division import divide_limbs, divide_words, round_to_whole
+from lanewise._math.quantized import requantize
 from lanewise._math.reducers.base import Reducer, State, pairwise
 
 _LIMB = (1 << 32) - 1
@@ -134,6 +135,29 @@ class IntegerSum(_Sum):
             return saturate(mean, result)
         # A mean lies between cells, so the source type holds it.
         return saturate(convert(mean, source), result)
+
+
+class QuantizedSum(IntegerSum):
+    """Sums each cell's distance from the zero point, which is what padding stands for."""
+
+    def padding(self) -> Value:
+        return convert(self.scales.zero, self.reduction.source).splat(self.lanes)
+
+    def lift(self, cells: Value) -> State:
+        accumulator = self.reduction.accumulator
+        return (convert(cells, accumulator) - convert(self.scales.zero, accumulator),)
+
+    def finish(self, state: State, count: Value | None) -> State:
+        if self.reduction.quantized == "shifted":
+            return super().finish(state, count)
+        divisor = self._divisor(count)
+        mean = (self._as_float(state) + self.scales.zero * divisor) / divisor
+        return (requantize(mean, self.scales, self.reduction.rounding, self.reduction.result),)
+
+    def _narrow(self, mean: Value) -> Value:
+        return saturate(
+            convert(mean, I16) + convert(self.scales.out_zero, I16), self.reduction.result
+        )
 
 
 def _limbs(value: Value) -> tuple[Value, Value]:

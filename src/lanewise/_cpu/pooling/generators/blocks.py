@@ -100,20 +100,19 @@ class Blocks:
         starts = [axis.start(output) for axis, output in zip(self.outer, outputs, strict=True)]
         lines, touches_padding = [plane], b.constant(0) > 0
         for axis, start, height in zip(self.outer, starts, window.heights, strict=True):
-            step = axis.dilation * axis.source_step
-            tops = (line.at(start * axis.source_step) for line in lines)
-            lines = [top.at(row * step) for top in tops for row in range(height)]
+            tops = (axis.move(line, start) for line in lines)
+            lines = [axis.move(top, row * axis.dilation) for top in tops for row in range(height)]
             touches_padding |= (start < 0) | (start >= axis.length - (height - 1) * axis.dilation)
         pointers = [Variable(line.pointer) for line in lines]
+        positions = [Variable(b.index(line.position)) for line in lines]
         whole = b.constant(math.prod(window.sizes[:-1]), frame.reducer.count_type)
         counts = [Variable(whole) for _ in range(window.block)]
         neutral = self.neutral + -origin * plane.dtype.itemsize
         if window.is_padded and self.outer:
             with b.when(touches_padding, rarely=True):
-                for pointer, line in zip(
-                    pointers, self._border_lines(plane, starts, neutral), strict=True
-                ):
-                    pointer.value = line
+                border = self._border_lines(plane, starts, neutral)
+                for pointer, position, line in zip(pointers, positions, border, strict=True):
+                    pointer.value, position.value = line.pointer, b.index(line.position)
                 for row, count in enumerate(counts if frame.is_counted else []):
                     count.value = convert(self._counted(starts, row), whole.dtype)
         if length is not None:
@@ -124,27 +123,31 @@ class Blocks:
                 self._copy_strays(
                     pointers, neutral, *(n * plane.dtype.itemsize for n in (origin, length))
                 )
-        return [Source(p.value, plane.dtype) for p in pointers], [count.value for count in counts]
+        pairs = zip(pointers, positions, strict=True)
+        lines = [Source(pointer.value, plane.dtype, position.value) for pointer, position in pairs]
+        return lines, [count.value for count in counts]
 
     def _border_lines(
         self, plane: Source, starts: Sequence[Value], neutral: Pointer
-    ) -> list[Pointer]:
+    ) -> list[Source]:
         lines = [(plane, self.frame.b.constant(0) > 0)]
         for axis, start, height in zip(self.outer, starts, self.window.heights, strict=True):
             cells = [start + row * axis.dilation for row in range(height)]
             nearest = cells if self.window.masks_padding else map(axis.clamp, cells)
             moves = [
-                (near * axis.source_step, cell.view(U64) >= axis.length.view(U64))
+                (near, cell.view(U64) >= axis.length.view(U64))
                 for near, cell in zip(nearest, cells, strict=True)
             ]
             lines = [
-                (line.at(move), outside | leaves)
+                (axis.move(line, move), outside | leaves)
                 for line, outside in lines
                 for move, leaves in moves
             ]
         if not self.window.masks_padding:
-            return [line.pointer for line, _ in lines]
-        return [neutral.if_else(outside, line.pointer) for line, outside in lines]
+            return [line for line, _ in lines]
+        return [
+            line._replace(pointer=neutral.if_else(outside, line.pointer)) for line, outside in lines
+        ]
 
     def _counted(self, starts: Sequence[Value], row: int) -> Value:
         tops = [*starts[:-1], starts[-1] + row * self.window.block_stride]

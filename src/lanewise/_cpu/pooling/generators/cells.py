@@ -43,16 +43,17 @@ class Cells(NamedTuple):
 
 
 class Source(NamedTuple):
-    """One position in the input."""
+    """One place in the input, or in a table."""
 
     pointer: Pointer
     dtype: DType
+    position: Operand = 0  # Its index in the plane, by the axes that it was moved along.
 
     def at(self, elements: Operand) -> Source:
-        return Source(self.pointer + elements * self.dtype.itemsize, self.dtype)
+        return self._replace(pointer=self.pointer + elements * self.dtype.itemsize)
 
     def opaque(self) -> Source:
-        return Source(self.pointer.opaque(), self.dtype)
+        return self._replace(pointer=self.pointer.opaque())
 
     def load(self, lanes: int) -> Value:
         return self.pointer.load(self.dtype, lanes)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lanewise._core.target import Target
+from lanewise._cpu.pooling.generators.cells import Source
 from lanewise._cpu.pooling.generators.frame import Frame
 from lanewise._cpu.pooling.generators.gather import gather
 from lanewise._cpu.pooling.generators.passes import Passes, Tile
@@ -14,7 +15,7 @@ from lanewise._cpu.pooling.generators.tile import each_output
 from lanewise._cpu.pooling.problem import Spec
 from lanewise._cpu.pooling.separable import Separable
 from lanewise._cpu.tasks import tiles
-from lanewise._ir import minimum
+from lanewise._ir import Value, minimum
 
 
 def generate(spec: Spec, target: Target) -> Any:
@@ -26,6 +27,9 @@ def generate(spec: Spec, target: Target) -> Any:
     buffers = frame.reserve(elements), frame.reserve(elements)
     tables = [WindowTable(frame, axis, size) for axis, size in zip(frame.axes, tile, strict=True)]
     grid = [*frame.batch_totals, *(t.tiles for t in tables), tiles(frame.channels, channel_tile)]
+
+    def load(pixel: Source, channel: Value) -> Value:
+        return frame.locate(pixel.at(channel).load(lanes), pixel)
 
     with frame.tasks(grid) as indices:
         for table, index, scan in zip(tables, indices[spec.batch_rank :], scans, strict=False):
@@ -47,7 +51,7 @@ def generate(spec: Spec, target: Target) -> Any:
                 Tile(result, [axis.result_step for axis in frame.axes], is_scratch=False),
             )
         else:
-            shape = gather(frame, source, tables, scans, width, buffers[0], pitch)
+            shape = gather(frame, source, tables, scans, width, buffers[0], pitch, load)
             scanned = [(axis, table, True) for axis, table in enumerate(tables) if scans[axis]]
             pooled, _ = slide_axes(frame, buffers, shape, pitch, scanned)
             with each_output(frame, tables) as output:

@@ -11,9 +11,10 @@ from lanewise._core.dtypes import F64, I64
 from lanewise._core.target import Target
 from lanewise._cpu.pooling.generators.cells import Cells, Source
 from lanewise._cpu.pooling.problem import Spec
-from lanewise._cpu.tasks import walk
+from lanewise._cpu.tasks import tiles, walk
 from lanewise._ir import Builder, Operand, Pointer, Value, convert, maximum, minimum
-from lanewise._math.reducers import make_reducer
+from lanewise._math.quantized import Scales
+from lanewise._math.reducers import Located, make_reducer
 from lanewise._runtime.recipe import KERNEL_SYMBOL
 
 
@@ -29,11 +30,16 @@ class PooledAxis:
         self.length, self.total, self.step, self.extent = itertools.islice(words, 4)
         self.offset, self.scale, self.dilation = itertools.islice(words, 3)
         self.counted_start, self.counted_stop = itertools.islice(words, 2)
-        self.source_step, self.result_step = itertools.islice(words, 2)
+        self.source_step, self.result_step, self.index_step = itertools.islice(words, 3)
 
     def start(self, window: Value) -> Value:
         """Where a sliding window starts. It may be in the padding."""
         return window * self.step + self.offset
+
+    def move(self, source: Source, cells: Value) -> Source:
+        return source.at(cells * self.source_step)._replace(
+            position=cells * self.index_step + source.position
+        )
 
     def clamp(self, cell: Value) -> Value:
         return maximum(minimum(cell, self.length - 1), 0)
@@ -46,19 +52,31 @@ class PooledAxis:
         """How many cells of a window without dilation an average counts."""
         return minimum(stop, self.counted_stop) - maximum(start, self.counted_start)
 
+    def counted_taps(self, start: Value, stop: Value) -> Value:
+        """As `counted`, with any dilation."""
+        before, up_to = (
+            tiles(maximum(minimum(edge, stop) - start, 0), self.dilation)
+            for edge in (self.counted_start, self.counted_stop)
+        )
+        return up_to - before
+
 
 class Frame:
     def __init__(self, spec: Spec, target: Target) -> None:
         self.b = b = Builder(target, KERNEL_SYMBOL, pointers=3, integers=2)
         parameters, arrays, self.scratch = b.pointers
         self.words = ((parameters + 8 * index).load(I64) for index in itertools.count())
-        number, self.extent, self.channels = itertools.islice(self.words, 3)
+        number, *scales = (word.view(F64) for word in itertools.islice(self.words, 5))
+        self.extent, self.channels, first_index = itertools.islice(self.words, 3)
         self.batch = [BatchAxis(self.words) for _ in range(spec.batch_rank)]
         self.axes = [PooledAxis(self.words) for _ in range(spec.rank)]
         self.lanes, self.reduction = spec.lanes, spec.reduction
-        self.reducer = make_reducer(spec.reduction, number.view(F64), spec.lanes)
-        self.source = Source(arrays.load_pointer(), spec.reduction.source)
-        self.result = Cells(((arrays + 8).load_pointer(),), (spec.reduction.result,))
+        self.reducer = make_reducer(spec.reduction, number, Scales(*scales), spec.lanes)
+        self.source = Source(arrays.load_pointer(), spec.reduction.source, first_index)
+        dtypes = tuple(filter(None, (spec.reduction.result, spec.reduction.index_type)))
+        self.result = Cells(
+            tuple((arrays + 8 * (1 + i)).load_pointer() for i in range(len(dtypes))), dtypes
+        )
         self.source_end = self.source.at(self.extent).pointer
 
     @property
@@ -86,6 +104,30 @@ class Frame:
         for factor in others:
             product *= factor
         return product
+
+    def locate(
+        self, cells: Value, line: Source, element: Operand | None = None, channels: int = 1
+    ) -> Value:
+        """Gives cells their indices, if the reducer wants them.
+
+        Either all lanes are at the line's position, or they run along it from `element`.
+        """
+        if not self.reduction.index_type:
+            return cells
+        dtype = self.reducer.parts[1]
+        positions = convert(self.b.index(line.position), dtype).splat(cells.lanes)
+        if element is not None:
+            elements = convert(self.b.index(element), dtype) + self.b.iota(dtype, cells.lanes)
+            positions += elements // channels * convert(self.axes[-1].index_step, dtype)
+        return Located(cells, positions)
+
+    def count_or_shift(self, first_cell: Value, *counts: Value) -> Value | None:
+        """For `finish`, where positions along the innermost axis are relative to `first_cell`."""
+        return (
+            first_cell * self.axes[-1].index_step
+            if self.reduction.index_type
+            else self.count(*counts)
+        )
 
     def reserve(self, elements: Operand) -> Cells:
         """Takes room for so many states from the scratch memory."""

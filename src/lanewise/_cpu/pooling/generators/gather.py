@@ -18,6 +18,7 @@ def gather(
     length: Value,
     target: Cells,
     pitch: Value,
+    load: Callable[[Source, Value], Value],
     after_line: Callable[[Cells], None] = lambda line: None,
 ) -> list[Value]:
     """Fills a line of `target`, every `pitch`, from `length` contiguous cells. Returns the shape.
@@ -37,7 +38,7 @@ def gather(
 
     def accumulate(rows: Sequence[Source], is_first: Value) -> None:
         def emit(cells: Cells, offset: Value) -> None:
-            state = [Variable(p) for p in reducer.absorb([r.at(offset).load(lanes) for r in rows])]
+            state = [Variable(p) for p in reducer.absorb([load(r, offset) for r in rows])]
             with b.when(~is_first):
                 both = reducer.combine(cells.load(lanes), tuple(part.value for part in state))
                 for part, value in zip(state, both, strict=True):
@@ -53,14 +54,17 @@ def gather(
         axis = table.axis
         if inner:
             with b.loop(bounds.start, bounds.stop, axis.dilation) as cell:
-                reduce(at.at(cell * axis.source_step), inner, fresh)
+                reduce(axis.move(at, cell), inner, fresh)
             return
-        next_cell, step = Variable(bounds.start), axis.dilation * axis.source_step
+        next_cell = Variable(bounds.start)
         for rows in chunks:
             last = bounds.stop - (rows - 1) * axis.dilation
             with b.repeat_while(lambda last=last: next_cell.value < last):  # type: ignore[misc]
-                top = at.at(next_cell.value * axis.source_step)
-                accumulate([top.at(row * step).opaque() for row in range(rows)], fresh.value)
+                top = axis.move(at, next_cell.value)
+                accumulate(
+                    [axis.move(top, row * axis.dilation).opaque() for row in range(rows)],
+                    fresh.value,
+                )
                 fresh.value = fresh.value.constant(0)
                 next_cell.value += rows * axis.dilation
 
@@ -69,14 +73,12 @@ def gather(
             if windows:
                 reduce(at, windows, Variable(b.constant(0).equals(0)))
             else:
-                each_vector(
-                    lambda cells, offset: cells.store(reducer.absorb([at.at(offset).load(lanes)]))
-                )
+                each_vector(lambda cells, offset: cells.store(reducer.absorb([load(at, offset)])))
             after_line(target.at(position.value))
             position.value += pitch
         elif scans[depth]:
             with b.loop(tables[depth].start, tables[depth].stop) as cell:
-                descend(at.at(cell * tables[depth].axis.source_step), depth + 1, windows)
+                descend(tables[depth].axis.move(at, cell), depth + 1, windows)
         else:
             with b.loop(0, tables[depth].outputs) as output:
                 descend(at, depth + 1, [*windows, (tables[depth], tables[depth][output])])

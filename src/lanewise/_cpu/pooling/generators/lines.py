@@ -85,11 +85,14 @@ class _Lines:
         def settle(line: Cells) -> None:
             line.at(length - lanes).store(line.at(last_slot).load(lanes))
 
+        def load(line: Source, element: Value) -> Value:
+            return frame.locate(line.at(element).load(lanes), line, first + element, channels)
+
         source, indent = source.at(first), lanes + first - origin * channels
         if not self.short:
             target = self.buffers[0].at(indent)
             shape = gather(
-                frame, source, self.outer, self.scans, length, target, self.pitch, settle
+                frame, source, self.outer, self.scans, length, target, self.pitch, load, settle
             )
             scanned = [(axis, t, True) for axis, t in enumerate(self.outer) if self.scans[axis]]
             return slide_axes(frame, self.buffers, shape, self.pitch, scanned)

@@ -12,7 +12,7 @@ from lanewise._cpu.pooling.generators.cells import Source
 from lanewise._cpu.pooling.generators.frame import Frame
 from lanewise._cpu.pooling.problem import Spec
 from lanewise._cpu.pooling.small_windows import Unrolled
-from lanewise._ir import Value, Variable, blend, convert, minimum, select
+from lanewise._ir import Value, Variable, convert, minimum, select
 from lanewise._math.reducers import State
 
 
@@ -63,15 +63,16 @@ class _Pixels:
         frame, window, inner, lanes = self.frame, self.window, self.inner, self.frame.lanes
         reducer, start = frame.reducer, inner.start(pixel)
         cells = [start + tap for tap in range(0, window.span, window.dilation)]
-        offsets = [(inner.clamp(cell) if is_edge else cell) * inner.source_step for cell in cells]
+        nearest = [inner.clamp(cell) if is_edge else cell for cell in cells]
+        offsets = [cell * inner.source_step for cell in nearest]
         counted = (
             inner.counted(start, start + window.span) if is_edge else frame.b.constant(len(cells))
         )
-        counts = [frame.count(count, counted) for count in block.counts]
+        counts = [frame.count_or_shift(start, count, counted) for count in block.counts]
         bits = integer(frame.source.dtype.bits, signed=True)
         # Opaque, because LLVM makes a branch of a select on a scalar.
         masks = [
-            convert(inner.outside(cell).opaque(), bits).splat(lanes)
+            convert((~inner.outside(cell)).opaque(), bits).splat(lanes)
             for cell in (cells if is_edge and window.masks_padding else [])
         ]
         inspected = window.stride if window.skims and not is_edge else len(cells)
@@ -83,7 +84,8 @@ class _Pixels:
             def load(line: Source, tap: int) -> Value:
                 vector = line.at(places[tap]).load(lanes)
                 vector = inspect(vector) if tap < inspected else vector
-                return blend(masks[tap], reducer.padding(), vector) if masks else vector
+                vector = frame.locate(vector, inner.move(line, nearest[tap] - start))
+                return reducer.masked(masks[tap], vector) if masks else vector
 
             def across(lines: list[Source]) -> State:
                 return reducer.fold(

@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
+from lanewise._core.dtypes import I64
 from lanewise._core.target import Target
 from lanewise._cpu.pooling.generators.cells import Cells, Source
 from lanewise._cpu.pooling.generators.frame import Frame
@@ -30,13 +32,13 @@ def generate(spec: Spec, target: Target) -> Any:
     for table, overlap in zip(tables, overlaps, strict=True):
         table.load(b.constant(0), pivots=overlap)
         table.start, table.stop = b.constant(0), table.axis.length  # Unused cells are held too.
-    counts = _flat_counts(frame, tables, channels)
+    counts, positions = _flat_counts(frame, tables, channels), _flat_positions(frame, channels)
     cells = functools.reduce(operator.mul, (axis.length for axis in frame.axes)) * channels
     outputs = functools.reduce(operator.mul, (axis.total for axis in frame.axes)) * channels
 
     with frame.tasks([*frame.batch_totals[:-1], tiles(batch.total, lanes)]) as (*indices, group):
         source, result = frame.plane([*indices, minimum(group * lanes, batch.total - lanes)])
-        _transpose_in(frame, source, cells, buffers[0])
+        _transpose_in(frame, source, positions, cells, buffers[0])
         shape = [axis.length for axis in frame.axes]
         passes = [(axis, table, overlaps[axis]) for axis, table in enumerate(tables)]
         line = b.constant(channels * lanes)
@@ -63,7 +65,22 @@ def _flat_counts(frame: Frame, tables: Sequence[WindowTable], channels: int) -> 
     return counts
 
 
-def _transpose_in(frame: Frame, source: Source, cells: Value, target: Cells) -> None:
+def _flat_positions(frame: Frame, channels: int) -> Source:
+    """Each input element's index, in the scratch memory that only counts would use."""
+    b, positions = frame.b, Source(frame.scratch, I64)
+    if frame.reduction.index_type:
+        with ExitStack() as loops:
+            number, place = b.constant(0), frame.source
+            for axis in frame.axes:
+                cell = loops.enter_context(b.loop(0, axis.length))
+                number, place = number * axis.length + cell, axis.move(place, cell)
+            positions.at(number * channels).pointer.store(b.index(place.position).splat(4))
+    return positions
+
+
+def _transpose_in(
+    frame: Frame, source: Source, positions: Source, cells: Value, target: Cells
+) -> None:
     """Loads halves of vectors from different planes, so that no shuffle crosses 128 bits."""
     b, lanes, step = frame.b, frame.lanes, frame.batch[-1].source_step
     block = min(lanes, 128 // source.dtype.bits)
@@ -83,8 +100,9 @@ def _transpose_in(frame: Frame, source: Source, cells: Value, target: Cells) -> 
         vectors = transpose_blocks([join(pieces[row::block]) for row in range(block)])
         with frame.reducer.inspection() as inspect:
             for offset, vector in enumerate(vectors):
+                place = source._replace(position=positions.at(cell + offset).load(1))
                 target.at(cell * lanes).at(offset * lanes).store(
-                    frame.reducer.lift(inspect(vector))
+                    frame.reducer.lift(frame.locate(inspect(vector), place))
                 )
 
 

@@ -47,11 +47,22 @@ class _Edge:
             counted = minimum(starts + rows.window.span, high) - maximum(starts, low)
             self.counts[element] = convert(counted, frame.reducer.count_type)
 
-    def mask(self, offset: int, value: Value, otherwise: Value) -> Value:
+    def mask_cells(self, offset: int, cells: Value) -> Value:
+        rows = self._rows
+        return (
+            rows.reducer.masked(self._inside(offset, cells), cells)
+            if rows.window.is_padded
+            else cells
+        )
+
+    def mask_state(self, offset: int, state: State) -> State:
         if not self._rows.window.is_padded:
-            return value
-        inside = self._masks[value.dtype.bits].at(offset).load(value.lanes)
-        return blend(inside, value, otherwise)
+            return state
+        pairs = zip(state, self._rows.reducer.identity(), strict=True)
+        return tuple(blend(self._inside(offset, part), part, nothing) for part, nothing in pairs)
+
+    def _inside(self, offset: int, like: Value) -> Value:
+        return self._masks[like.dtype.bits].at(offset).load(like.lanes)
 
 
 class _Rows:
@@ -103,7 +114,8 @@ class _Rows:
 
     def _group(self, block: Block, output: Value, edge: _Edge | None) -> None:
         frame, window, channels = self.frame, self.window, self.channels
-        place = (output * window.stride + self.inner.offset) * channels
+        start = output * window.stride + self.inner.offset
+        place = start * channels
         self.blocks.prefetch(block.lines, place, self.group * channels * window.stride)
         lines = [line.at(place) for line in block.lines]
         with self.reducer.inspection() as inspect:
@@ -115,10 +127,13 @@ class _Rows:
                 for result, state, count in zip(
                     block.results, states_at(element), block.counts, strict=True
                 ):
-                    value = self.reducer.finish(state, frame.count(count, counted))
+                    value = self.reducer.finish(state, frame.count_or_shift(start, count, counted))
                     if self.order != sorted(self.order):
                         value = tuple(pick([part.fenced()], _inverse(self.order)) for part in value)
                     result.at(output * channels + element).store(value)
+
+    def _load(self, line: Source, element: int) -> Value:
+        return self.frame.locate(line.at(element).load(self.lanes), line, element, self.channels)
 
     def _unit_stride(
         self, lines: Sequence[Source], edge: _Edge | None, inspect: Inspect
@@ -128,10 +143,10 @@ class _Rows:
         taps = range(0, window.span * self.channels, window.dilation * self.channels)
 
         def load(line: Source, element: int, tap: int) -> Value:
-            cells = line.at(element + tap).load(self.lanes)
+            cells = self._load(line, element + tap)
             if edge or tap == taps[-1] or not window.skims:
                 inspect(cells)
-            return edge.mask(element + tap, cells, reducer.padding()) if edge else cells
+            return edge.mask_cells(element + tap, cells) if edge else cells
 
         return lambda element: self.blocks.merges(
             lines,
@@ -149,15 +164,12 @@ class _Rows:
         @functools.cache
         def columns(base: int, offset: int) -> list[State]:
             def across(level: list[Source]) -> State:
-                cells = [line.at(base + offset).load(lanes) for line in level]
+                cells = [self._load(line, base + offset) for line in level]
                 inspects = edge or base == last_base or not window.skims
                 return reducer.fold([*map(inspect, cells)] if inspects else cells)
 
             states = self.blocks.merges(lines, across)
-            if not edge:
-                return states
-            mask = functools.partial(edge.mask, base + offset)
-            return [tuple(map(mask, state, reducer.identity())) for state in states]
+            return [edge.mask_state(base + offset, state) for state in states] if edge else states
 
         def tap(row: int, element: int, pixel: int) -> State:
             base = pixel // window.stride * window.stride * channels

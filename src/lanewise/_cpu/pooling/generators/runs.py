@@ -12,26 +12,31 @@ from lanewise._cpu.pooling.generators.frame import Frame
 from lanewise._cpu.pooling.generators.table import Bounds, WindowTable
 from lanewise._cpu.pooling.problem import Spec
 from lanewise._cpu.pooling.runs import Runs
-from lanewise._ir import Value, blend, maximum, minimum
+from lanewise._ir import Value, maximum, minimum
 from lanewise._math.reducers import State
 
 
 class _InputReader(NamedTuple):
     frame: Frame
     source: Source
+    channels: int
 
     def whole(self, offsets: Sequence[Value]) -> State:
         lanes = self.frame.lanes
         (self.source.at(offsets[0]).pointer + 2048).prefetch(
             len(offsets) // 4 * 4 * lanes * self.source.dtype.itemsize
         )
-        return self.frame.reducer.absorb([self.source.at(offset).load(lanes) for offset in offsets])
+        cells = [self._locate(self.source.at(at).load(lanes), at) for at in offsets]
+        return self.frame.reducer.absorb(cells)
 
     def partial(self, offset: Value, count: Value) -> State:
-        frame, (pointer, dtype) = self.frame, self.source.at(offset)
-        cells = pointer.load_before(frame.source_end, dtype, frame.lanes)
+        frame, (pointer, dtype, _) = self.frame, self.source.at(offset)
+        cells = self._locate(pointer.load_before(frame.source_end, dtype, frame.lanes), offset)
         inside = lane_mask(frame.b, count, dtype.bits, frame.lanes)
-        return frame.reducer.absorb([blend(inside, cells, frame.reducer.padding())])
+        return frame.reducer.absorb([frame.reducer.masked(inside, cells)])
+
+    def _locate(self, cells: Value, offset: Value) -> Value:
+        return self.frame.locate(cells, self.source, offset, self.channels)
 
 
 def generate(spec: Spec, target: Target) -> Any:
@@ -54,7 +59,7 @@ def generate(spec: Spec, target: Target) -> Any:
             table.load(index)  # Which spares each bin two divisions.
         source, result = frame.plane(indices)
         run_reducer.reduce(
-            _InputReader(frame, source),
+            _InputReader(frame, source, channels),
             minimum(tile, axis.total - first),
             sliding_bounds if is_sliding else table.__getitem__,
             result.at(first * channels),

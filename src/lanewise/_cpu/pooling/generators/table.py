@@ -61,12 +61,8 @@ class WindowTable:
         start, stop = self._edges(window)
         first, counted = Variable(maximum(start, 0)), Variable(axis.counted(start, stop))
         with self.b.when(axis.dilation > 1, rarely=True):
-
-            def taps_before(cell: Value) -> Value:
-                return tiles(maximum(minimum(cell, stop) - start, 0), axis.dilation)
-
-            first.value = start + taps_before(self.b.constant(0)) * axis.dilation
-            counted.value = taps_before(axis.counted_stop) - taps_before(axis.counted_start)
+            first.value = start + tiles(maximum(-start, 0), axis.dilation) * axis.dilation
+            counted.value = axis.counted_taps(start, stop)
         # Anchored to the array, so that a sum's order does not depend on the tile.
         pivot = stop // axis.extent * axis.extent if pivots else stop
         return Bounds(

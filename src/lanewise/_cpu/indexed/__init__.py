@@ -1,0 +1,1 @@
+"""Kernels that read indices: scatters, the gather, and conversion between index spaces."""

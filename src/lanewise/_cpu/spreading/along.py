@@ -1,0 +1,215 @@
+"""Three ways to spread a line of sums, one for each window, over the cells of a line.
+
+All add a cell's windows in ascending order, starting from zero, and so give the same bits.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lanewise._core.dtypes import integer
+from lanewise._cpu.pooling.generators.cells import Source
+from lanewise._cpu.spreading.axis import SpreadAxis
+from lanewise._cpu.spreading.sizing import Spec
+from lanewise._ir import Value, Variable, convert, maximum, minimum, pick, select
+
+
+class Line(NamedTuple):
+    spec: Spec
+    axis: SpreadAxis
+    channels: Value
+    sums: Source
+    table: Source  # Room for two words for each window and for each cell of a segment.
+    most_windows: Value
+
+
+class _Method(ABC):
+    """A segment is cells `first` to `last`, touched by `windows` windows from `first_window`."""
+
+    def __init__(self, line: Line) -> None:
+        self.line, self.b, self.axis, self.lanes = (
+            line,
+            line.channels.builder,
+            line.axis,
+            line.spec.lanes,
+        )
+
+    def sums(self, first: Value, first_window: Value) -> Source:
+        """Where the sum for `first_window` goes."""
+        return self.line.sums
+
+    @abstractmethod
+    def prepare(self, first: Value, last: Value, first_window: Value, windows: Value) -> None:
+        """Once for a segment, whatever the line."""
+
+    @abstractmethod
+    def write(
+        self, result: Source, first: Value, last: Value, first_window: Value, windows: Value
+    ) -> None: ...
+
+    def _zero(self) -> Variable[Value]:
+        return Variable(self.b.constant(0, self.line.spec.accumulator, self.lanes))
+
+    def _store(self, result: Source, vectors: Sequence[Value], room: Value) -> None:
+        """Stores consecutive vectors, but no more than `room` elements."""
+        narrow = [convert(vector, result.dtype) for vector in vectors]
+        whole, ragged = self.b.branch(room >= len(vectors) * self.lanes, usually=True)
+        with whole:
+            for number, vector in enumerate(narrow):
+                result.at(number * self.lanes).pointer.store(vector)
+        with ragged:
+            spill = Source(
+                self.b.stack(len(vectors) * self.lanes * result.dtype.itemsize), result.dtype
+            )
+            for number, vector in enumerate(narrow):
+                spill.at(number * self.lanes).pointer.store(vector)
+            result.pointer.copy(spill.pointer, room * result.dtype.itemsize)
+
+
+class _Channels(_Method):
+    def prepare(self, first: Value, last: Value, first_window: Value, windows: Value) -> None:
+        with self.b.loop(first, last) as cell:
+            entry = self.line.table.at(2 * (cell - first))
+            entry.pointer.store(self.axis.first_touching(cell))
+            entry.at(1).pointer.store(self.axis.stop_touching(cell))
+
+    def write(
+        self, result: Source, first: Value, last: Value, first_window: Value, windows: Value
+    ) -> None:
+        b, lanes, channels = self.b, self.lanes, self.line.channels
+        with b.loop(first, last) as cell:
+            entry, pixel = (
+                self.line.table.at(2 * (cell - first)),
+                result.at(cell * self.axis.source_step),
+            )
+            start, stop, done = entry.load(1), entry.at(1).load(1), Variable(b.constant(0))
+
+            def add_up(channel: Value, vectors: int) -> None:
+                totals = [self._zero() for _ in range(vectors)]
+                with self.axis.windows_of(cell, start, stop) as window:
+                    sums = self.line.sums.at((window - first_window) * channels + channel)
+                    for number, total in enumerate(totals):
+                        total.value += sums.at(number * lanes).load(lanes)
+                for number, total in enumerate(totals):
+                    pixel.at(channel + number * lanes).pointer.store(
+                        convert(total.value, result.dtype)
+                    )
+
+            with b.repeat_while(lambda: done.value + 4 * lanes <= channels):
+                add_up(done.value, 4)
+                done.value += 4 * lanes
+            with b.loop(done.value, channels, lanes) as channel:
+                add_up(minimum(channel, channels - lanes), 1)
+
+
+class _Phases(_Method):
+    """Cells that are a stride apart have their windows side by side: sum each phase, then zip."""
+
+    def sums(self, first: Value, first_window: Value) -> Source:
+        return self.line.sums.at((first_window - self._window_before(first)) * self.line.channels)
+
+    def prepare(self, first: Value, last: Value, first_window: Value, windows: Value) -> None:
+        """Windows that do not exist read as zero. The table has each phase's distance from one."""
+        b, axis, stride = self.b, self.axis, self.line.spec.stride
+        with b.loop(0, self.line.most_windows * self.line.channels, self.lanes) as element:
+            self.line.sums.at(element).pointer.store(self._zero().value)
+        for phase in range(stride):
+            distance = first + phase - axis.start(self._window_before(first))
+            self.line.table.at(phase).pointer.store(distance)
+
+    def write(
+        self, result: Source, first: Value, last: Value, first_window: Value, windows: Value
+    ) -> None:
+        b, axis, lanes = self.b, self.axis, self.lanes
+        channels, stride = self.line.spec.channels, self.line.spec.stride
+        period = math.lcm(lanes, channels)
+        # The last vector of sums ran past the last window.
+        self.sums(first, first_window).at(windows * channels).pointer.store(self._zero().value)
+        distances = [self.line.table.at(phase).load(1) for phase in range(stride)]
+        length = (last - first) * channels
+        with b.loop(0, length, period * stride) as element:
+            vectors = []
+            for distance in distances:
+                totals = [self._zero() for _ in range(0, period, lanes)]
+                # Window `w` of the line of sums has its tap `distance - w * stride` on this cell.
+                earliest = (distance - axis.extent + stride) // stride
+                with b.loop(earliest, distance // stride + 1) as window:
+                    is_tap = Variable(axis.dilation.equals(1))
+                    with b.when(~is_tap.value, rarely=True):
+                        is_tap.value = ((distance - window * stride) % axis.dilation).equals(0)
+                    with b.when(is_tap.value):
+                        sums = self.line.sums.at(window * channels + element // stride)
+                        for number, total in enumerate(totals):
+                            total.value += sums.at(number * lanes).load(lanes)
+                vectors += [total.value for total in totals]
+            zipped = [
+                e // channels % stride * period + e // channels // stride * channels + e % channels
+                for e in range(period * stride)
+            ]
+            outputs = [
+                pick(vectors, zipped[at : at + lanes]) for at in range(0, len(zipped), lanes)
+            ]
+            self._store(result.at(first * channels + element), outputs, length - element)
+
+    def _window_before(self, first: Value) -> Value:
+        """One that ends before the segment, were there windows without end. It may be negative."""
+        axis, stride = self.axis, self.line.spec.stride
+        room = first - axis.offset - axis.extent
+        return select(room < 0, -((stride - 1 - room) // stride), room // stride)
+
+
+class _Masks(_Method):
+    """Wide or uneven windows: each one that touches a vector is added to the lanes that it covers."""
+
+    @property
+    def _group(self) -> int:
+        return math.lcm(self.lanes, self.line.spec.channels) // self.line.spec.channels
+
+    def prepare(self, first: Value, last: Value, first_window: Value, windows: Value) -> None:
+        b, axis, table = self.b, self.axis, self.line.table
+        with b.loop(0, windows) as window:
+            for side, edge in enumerate(axis.edges(first_window + window)):
+                table.at(2 * window + side).pointer.store(
+                    maximum(minimum(edge, last), first) - first
+                )
+        with b.loop(first, last, self._group) as cell:
+            entry = table.at(2 * (self.line.most_windows + (cell - first) // self._group))
+            entry.pointer.store(axis.first_touching(cell) - first_window)
+            entry.at(1).pointer.store(
+                axis.stop_touching(minimum(cell + self._group, last) - 1) - first_window
+            )
+
+    def write(
+        self, result: Source, first: Value, last: Value, first_window: Value, windows: Value
+    ) -> None:
+        b, lanes, channels, table = self.b, self.lanes, self.line.spec.channels, self.line.table
+        cell_type = integer(self.line.spec.accumulator.bits, signed=True)
+        elements = [range(at, at + lanes) for at in range(0, self._group * channels, lanes)]
+        with b.loop(0, last - first, self._group) as cell:
+            entry, totals = (
+                table.at(2 * (self.line.most_windows + cell // self._group)),
+                [self._zero() for _ in elements],
+            )
+            with b.loop(entry.load(1), entry.at(1).load(1)) as window:
+                start, stop = (
+                    convert(table.at(2 * window + side).load(1) - cell, cell_type)
+                    for side in (0, 1)
+                )
+                pixel = self.line.sums.at(window * channels).load(4)
+                for total, vector in zip(totals, elements, strict=True):
+                    cells = b.vector([e // channels for e in vector], cell_type)
+                    total.value += select(
+                        (cells >= start) & (cells < stop),
+                        pick([pixel], [e % channels for e in vector]),
+                        0,
+                    )
+            room = (last - first - cell) * channels
+            self._store(
+                result.at((first + cell) * channels), [total.value for total in totals], room
+            )
+
+
+METHODS: dict[str, type[_Method]] = {"channels": _Channels, "phases": _Phases, "masks": _Masks}

@@ -1,0 +1,48 @@
+"""A pooled axis at run time, seen from its cells."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lanewise._cpu.pooling.generators.frame import PooledAxis
+from lanewise._cpu.tasks import tiles
+from lanewise._ir import Value, Variable, maximum, minimum
+
+
+class SpreadAxis(PooledAxis):
+    def first_touching(self, cell: Value) -> Value:
+        return self._window_from((cell + 1) * self.scale - self.extent)
+
+    def stop_touching(self, cell: Value) -> Value:
+        return self._window_from((cell + 1) * self.scale)
+
+    def edges(self, window: Value) -> tuple[Value, Value]:
+        start, stop = Variable(self.start(window)), Variable(self.start(window) + self.extent)
+        with window.builder.when(self.scale > 1):
+            for edge in (start, stop):
+                # A restricted bin may start before cell 0, and the division is unsigned.
+                edge.value = (edge.value + self.extent * self.scale) // self.scale - self.extent
+        return start.value, stop.value
+
+    def count(self, window: Value) -> Value:
+        start, stop = self.edges(window)
+        counted = Variable(self.counted(start, stop))
+        with window.builder.when(self.dilation > 1, rarely=True):
+            counted.value = self.counted_taps(start, stop)
+        return counted.value
+
+    @contextmanager
+    def windows_of(self, cell: Value, first: Value, stop: Value) -> Iterator[Value]:
+        """Those from `first` to `stop` that have a tap on the cell."""
+        b = cell.builder
+        with b.loop(first, stop) as window:
+            is_tap = Variable(self.dilation.equals(1))
+            with b.when(~is_tap.value, rarely=True):
+                is_tap.value = ((cell - self.start(window)) % self.dilation).equals(0)
+            with b.when(is_tap.value):
+                yield window
+
+    def _window_from(self, scaled_start: Value) -> Value:
+        """The first window that starts here or later, in units of 1 / `scale` cells."""
+        return minimum(tiles(maximum(scaled_start - self.offset, 0), self.step), self.total)

@@ -1,0 +1,90 @@
+"""Generates the gradient of an average: the walk over its lines, and the sums for each."""
+
+from __future__ import annotations
+
+import itertools
+from contextlib import ExitStack
+from typing import Any
+
+from lanewise._core.dtypes import F64, I64
+from lanewise._core.target import Target
+from lanewise._cpu.pooling.generators.cells import Source
+from lanewise._cpu.pooling.generators.frame import BatchAxis
+from lanewise._cpu.spreading.along import METHODS, Line
+from lanewise._cpu.spreading.axis import SpreadAxis
+from lanewise._cpu.spreading.sizing import Spec
+from lanewise._cpu.tasks import tiles, walk
+from lanewise._ir import Builder, Value, Variable, convert, maximum, minimum
+from lanewise._runtime.recipe import KERNEL_SYMBOL
+
+
+def generate(spec: Spec, target: Target) -> Any:
+    b = Builder(target, KERNEL_SYMBOL, pointers=3, integers=2)
+    parameters, arrays, scratch = b.pointers
+    words = ((parameters + 8 * index).load(I64) for index in itertools.count())
+    divisor, dy_extent, channels, segment, most_windows, elements = itertools.islice(words, 6)
+    batch = [BatchAxis(words) for _ in range(spec.batch_rank)]
+    *outer, inner = (SpreadAxis(words) for _ in range(spec.rank))
+    dy, dx = (Source((arrays + 8 * slot).load_pointer(), spec.dtype) for slot in (0, 1))
+    wide, lanes = spec.accumulator, target.lanes(max(spec.dtype.bits, 32))
+    channels = b.constant(spec.channels) if spec.channels else channels
+    dy_end, counts = dy.at(dy_extent).pointer, Source(scratch, wide)
+    line = Line(
+        spec,
+        inner,
+        channels,
+        counts.at(elements),
+        Source(counts.at(2 * elements).pointer, I64),
+        most_windows,
+    )
+    method, prepared = METHODS[spec.method](line), Variable(b.constant(-1))
+    first_window, windows = Variable(b.constant(0)), Variable(b.constant(0))
+
+    grid = [tiles(inner.length, segment), *(a.total for a in batch), *(a.length for a in outer)]
+    with walk(b.integers[0], b.integers[1], grid) as (index, *indices):
+        first = index * segment
+        last = minimum(first + segment, inner.length)
+        with b.when(prepared.value.differs(index), rarely=True):
+            prepared.value, first_window.value = index, inner.first_touching(first)
+            windows.value = maximum(inner.stop_touching(last - 1) - first_window.value, 0)
+            with b.loop(0, windows.value) as window, b.loop(0, channels, lanes) as channel:
+                count = (
+                    inner.count(first_window.value + window)
+                    if spec.is_counted
+                    else divisor.view(F64)
+                )
+                counts.at(window * channels + channel).pointer.store(
+                    convert(count, wide).splat(lanes)
+                )
+            method.prepare(first, last, first_window.value, windows.value)
+
+        source, result = dy.at(first_window.value * channels), dx
+        for axis, position in zip(batch, indices, strict=False):
+            source, result = (
+                source.at(position * axis.result_step),
+                result.at(position * axis.source_step),
+            )
+        sums, length = method.sums(first, first_window.value), windows.value * channels
+        with b.loop(0, length, lanes) as element:
+            sums.at(element).pointer.store(b.constant(0, wide, lanes))
+        with ExitStack() as loops:
+            outer_count = b.constant(1)
+            for pooled, cell in zip(outer, indices[spec.batch_rank :], strict=True):
+                touching = pooled.first_touching(cell), pooled.stop_touching(cell)
+                window = loops.enter_context(pooled.windows_of(cell, *touching))
+                source = source.at(window * pooled.result_step)
+                outer_count *= pooled.count(window) if spec.is_counted else 1
+            with b.loop(0, length, lanes) as element:
+                gradient = convert(
+                    source.at(element).pointer.load_before(dy_end, spec.dtype, lanes), wide
+                )
+                share: Value = gradient / (
+                    counts.at(element).load(lanes) * convert(outer_count, wide)
+                )
+                sums.at(element).pointer.store(sums.at(element).load(lanes) + share)
+
+        for pooled, cell in zip(outer, indices[spec.batch_rank :], strict=True):
+            result = result.at(cell * pooled.source_step)
+        method.write(result, first, last, first_window.value, windows.value)
+    b.finish(0)
+    return b.module

@@ -1,0 +1,85 @@
+"""Enters the kernels that read indices in the registry."""
+
+from __future__ import annotations
+
+from lanewise._core.arrays import Array
+from lanewise._core.dtypes import BOOL, FLOATS, INTEGERS, NUMBERS
+from lanewise._core.indexed import Indexed
+from lanewise._core.layout import Layout
+from lanewise._core.planes import Planes
+from lanewise._core.target import Target
+from lanewise._cpu.indexed.sizing import configure
+from lanewise._plan import registry
+from lanewise._plan.registry import Binding, Kernel, Request, Runner
+from lanewise._runtime import launcher
+
+_ROWS = (
+    ("max_unpool", (*NUMBERS, BOOL), "index_scatter"),
+    ("max_pool_grad", FLOATS, "index_scatter_add"),
+    ("max_unpool_grad", (*NUMBERS, BOOL), "index_gather"),
+    ("convert_indices", INTEGERS, "index_convert"),
+)
+
+
+def bind(request: Request) -> Binding | None:
+    operation, (result,) = request.operation, request.outputs
+    assert isinstance(operation, Indexed) and result
+    if not (launch := configure(operation, result, request.target)):
+        return None
+
+    def load() -> Runner:
+        kernel = launcher.prepare(launch, request.alone)
+
+        def run(*arrays: Array) -> None:
+            if kernel(*arrays):
+                raise _bad_index(operation, arrays[-2])
+
+        return run
+
+    def load_check() -> Runner:
+        checking = configure(operation, result, request.target, checks_only=True)
+        assert checking
+        kernel = launcher.prepare(checking, request.alone)
+
+        def check(*inputs: Array) -> None:
+            if kernel(inputs[-1]):
+                raise _bad_index(operation, inputs[-1])
+
+        return check
+
+    return Binding(
+        (launch.recipe,), load, load_check=None if operation.skips_invalid else load_check
+    )
+
+
+def load_conversion(
+    indices: Layout, planes: Planes, space: str, target: Target, alone: bool
+) -> Runner:
+    """From a pooling kernel's own indices to another space, in place."""
+    operation = Indexed("convert_indices", (indices,), planes, "plane", target_space=space)
+    launch = configure(operation, indices, target)
+    assert launch
+    return launcher.prepare(launch, alone)
+
+
+def _bad_index(operation: Indexed, indices: Array) -> IndexError:
+    space, size = operation.space, operation.planes.size(operation.space)
+    lowest, highest = int(indices.min()), int(indices.max())
+    is_conversion = operation.name == "convert_indices"
+    if highest >= size or lowest < -is_conversion:
+        fault = f"{highest if highest >= size else lowest}, outside 0 to {size - 1}"
+    else:
+        fault = "an index of another plane than its own"
+    fix = (
+        "check shape and source"
+        if is_conversion
+        else 'check shape and index_space, or pass invalid="skip"'
+    )
+    return IndexError(
+        f"indices holds {fault}, for shape {operation.planes.shape} in the {space!r} space; {fix}"
+    )
+
+
+def register() -> None:
+    for op, dtypes, name in _ROWS:
+        registry.add(Kernel(op, "cpu", tuple(dtype.name for dtype in dtypes), None, name, bind))
