@@ -58,7 +58,9 @@ class Problem(NamedTuple):
 
     @property
     def uniform_count(self) -> int | None:
-        alike = all(windows.counts_alike for windows in self.windows)
+        # Bins that happen to be even share a kernel with those that are not.
+        alike = self.may_bake_windows or self.statistic.is_global
+        alike = alike and all(windows.counts_alike for windows in self.windows)
         return math.prod(windows.size for windows in self.windows) if alike else None
 
     @property

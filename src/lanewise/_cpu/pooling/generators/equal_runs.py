@@ -41,7 +41,7 @@ def generate(spec: Spec, target: Target) -> Any:
                     slot.store(one_channel(reducer, [state], channel, channels, width))
         for element in range(0, group * channels, width):
             bundles = [partials.at((element + lane) * width).load(width) for lane in range(width)]
-            value = reducer.finish(reduce_each(bundles, reducer.combine), None)
+            value = reducer.finish(reduce_each(bundles, reducer.combine), frame.count(axis.extent))
             result.at(first * channels + element).store(value)
     return frame.finish()
 
