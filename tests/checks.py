@@ -10,6 +10,8 @@ import reference
 FLOATS = [np.dtype(t) for t in ("float16", ml_dtypes.bfloat16, "float32", "float64")]
 INTEGERS = [np.dtype(f"{sign}int{bits}") for bits in (8, 16, 32, 64) for sign in ("", "u")]
 NUMBERS = FLOATS + INTEGERS
+ORDERED = [*NUMBERS, np.dtype(bool)]
+COPYABLE = [*ORDERED, np.dtype("complex64"), np.dtype("complex128")]
 
 
 def random_array(rng, shape, dtype, special=False):
@@ -35,6 +37,30 @@ def random_array(rng, shape, dtype, special=False):
     return x
 
 
+def tied_array(rng, shape, dtype, special=False):
+    """Like `random_array`, from so few values that most windows have several extremes."""
+    palette = random_array(rng, (24,), dtype, special)
+    return rng.choice(rng.choice(palette, rng.choice([2, 4, 24]), replace=False), shape)
+
+
+def random_bits(rng, shape, dtype):
+    """Any bit patterns, signalling NaNs included: only a plain copy keeps them all."""
+    dtype = np.dtype(dtype)
+    size = math.prod(shape) * dtype.itemsize
+    return (
+        rng.integers(0, 2 if dtype.kind == "b" else 256, size, np.uint8).view(dtype).reshape(shape)
+    )
+
+
+def blank_like(array):
+    """An array in the same memory order whose bytes show whether anything wrote to it."""
+    blank = np.empty_like(array)
+    blank[...] = np.full(blank.itemsize, 1 if blank.dtype == bool else 0x5A, np.uint8).view(
+        blank.dtype
+    )[0]
+    return blank
+
+
 def _sprinkle(rng, x, values, share):
     count = max(int(x.size * share), min(len(values), x.size // 3))
     places = rng.choice(x.size, count, replace=False)
@@ -53,6 +79,16 @@ def assert_same(result, expected):
     with np.errstate(invalid="ignore"):
         good = (result == expected) | ((result != result) & (expected != expected))
     _require(good, result, expected)
+
+
+def assert_same_bits(result, expected):
+    assert result.shape == expected.shape, f"shape {result.shape}, expected {expected.shape}"
+    assert result.dtype == expected.dtype, f"dtype {result.dtype}, expected {expected.dtype}"
+    ours, theirs = (
+        np.frombuffer(a.tobytes(), np.uint8).reshape(*a.shape, a.itemsize)
+        for a in (result, expected)
+    )
+    _require((ours == theirs).all(axis=-1), result, expected)
 
 
 def assert_matches_reference(function_name, x, result, **keywords):
@@ -86,7 +122,7 @@ def assert_matches_reference(function_name, x, result, **keywords):
     divisor = options.get("divisor", "valid")
     if op not in ("max", "min") and reference.is_float(exact.dtype):
         ulps = 1 if exact.dtype.itemsize == 2 else 2 if family == ["global"] else 16
-        _assert_within(result, exact, ulps)
+        assert_within(result, exact, ulps)
     elif not isinstance(divisor, str) and divisor % 1:
         _assert_rounded_from_float64(result, exact, rounding)
     else:
@@ -94,7 +130,7 @@ def assert_matches_reference(function_name, x, result, **keywords):
 
 
 @np.errstate(all="ignore")
-def _assert_within(result, exact, ulps):
+def assert_within(result, exact, ulps):
     info = ml_dtypes.finfo(exact.dtype)
     got = result.astype(np.float64).astype(np.longdouble)
     expected = reference.as_long_double(exact.values)

@@ -137,6 +137,15 @@ def adaptive_windows(shape, output_size, *, axes):
     return windows
 
 
+def windows_of(function_name, shape, **geometry):
+    """The windows of a call of any pooling function."""
+    if function_name.startswith("global"):
+        return adaptive_windows(shape, 1, **geometry)
+    if function_name.startswith("adaptive"):
+        return adaptive_windows(shape, **geometry)
+    return sliding_windows(shape, **geometry)
+
+
 def result_dtype(op, source, requested=None):
     if requested is not None:
         return np.dtype(requested)

@@ -23,6 +23,8 @@ WINDOWS = [
     ([3, 3, 3], [2, 2, 2], [1, 1, 1]),
     ([2, 3, 5], [2, 1, 3], [0, 1, 2]),
 ]
+DTYPES = ["bool", "int8", "uint8", "int16", "int32", "int64"]
+DTYPES += ["float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
 
 each_layout = pytest.mark.parametrize("layout", SHAPES)
 each_window = pytest.mark.parametrize("window", WINDOWS, ids=str)
@@ -129,6 +131,64 @@ def test_lp_pool_is_paddle_s_on_magnitudes(layout, p):
     x = sample(layout)
     result = lw.lp_pool(x, 3, 2, p=p, layout=layout, padding=1, ceil_mode="keep")
     assert_close(result, peer("lp_pool", layout, x.abs(), p, 3, 2, 1, ceil_mode=True))
+
+
+def gradient(function, x):
+    """Returns a random upstream gradient, and what autograd makes of it."""
+    x = paddle.to_tensor(x.numpy(), stop_gradient=False)
+    y = function(x)
+    dy = paddle.to_tensor(random_array(np.random.default_rng(1), tuple(y.shape), "float32"))
+    return dy, paddle.grad(y, x, dy)[0]
+
+
+@pytest.mark.parametrize("layout", ["NCL", "NCHW", "NCDHW"])  # Paddle has masks for no others.
+@each_window
+def test_masks_unpooling_and_their_gradients(layout, window):
+    x, (size, stride, padding) = sample(layout).round(), last(layout, window)
+
+    def pool(x):
+        return peer("max_pool", layout, x, size, stride, padding, return_mask=True)
+
+    def unpool(y):
+        return peer("max_unpool", layout, y, mask, size, stride, padding, output_size=x.shape)
+
+    y, mask = lw.max_pool(
+        x, size, stride, padding=padding, layout=layout, return_indices=True, index_dtype="int32"
+    )
+    for result, expected in zip((y, mask), pool(x), strict=True):
+        assert_equal(result, expected)
+    dy, expected = gradient(lambda x: pool(x)[0], x)
+    assert_close(lw.max_pool_grad(dy, mask, x.shape, layout=layout), expected)
+    if layout != "NCL":
+        assert_equal(lw.max_unpool(dy, mask, x.shape, layout=layout), unpool(dy))
+        dy, expected = gradient(unpool, y)
+        assert_equal(lw.max_unpool_grad(dy, mask, layout=layout), expected)
+
+
+@each_layout
+@each_window
+def test_the_average_gradient(layout, window):
+    x, (size, stride, padding) = sample(layout), last(layout, window)
+    dy, expected = gradient(lambda x: peer("avg_pool", layout, x, size, stride, padding), x)
+    assert_close(
+        lw.avg_pool_grad(dy, x.shape, size, stride, padding=padding, layout=layout), expected
+    )
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC", "NCDHW"])
+def test_the_adaptive_average_gradient(layout):
+    x, bins = sample(layout), [3, 5, 8][2 - len(layout) :]
+    dy, expected = gradient(lambda x: peer("adaptive_avg_pool", layout, x, bins), x)
+    assert_close(lw.adaptive_avg_pool_grad(dy, x.shape, layout=layout), expected)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_concat_and_split_on_every_dtype_of_paddle(dtype):
+    x = sample("NCL").abs().floor().astype(dtype)
+    pieces = paddle.split(x, [3, -1, 7], axis=1)
+    for result, expected in zip(lw.split(x, [3, -1, 7], axis=1), pieces, strict=True):
+        assert_equal(result, expected)
+    assert_equal(lw.concat(pieces[::-1], -2), paddle.concat(pieces[::-1], -2))
 
 
 def test_known_difference_paddle_counts_the_leading_pad_at_both_ends():

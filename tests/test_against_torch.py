@@ -1,6 +1,7 @@
 """The same calls in PyTorch give the same results."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -146,3 +147,85 @@ def test_known_difference_torch_scales_up_a_norm_that_overhangs():
     x = torch.tensor([[[1.0, 2.0, 4.0]]])
     assert_close(F.lp_pool1d(x, 1, 2, ceil_mode=True), torch.tensor([[[3.0, 8.0]]]))
     assert_close(lw.lp_pool(x, 2, p=1, layout="NCW", ceil_mode=True), torch.tensor([[[3.0, 4.0]]]))
+
+
+def gradient(function, x):
+    """Returns a random upstream gradient, and what autograd makes of it."""
+    x = x.detach().requires_grad_()
+    y = function(x)
+    dy = torch.empty_like(y).copy_(torch.randn(y.shape, generator=torch.Generator().manual_seed(0)))
+    return dy, torch.autograd.grad(y, x, dy)[0]
+
+
+@each_rank
+@each_window
+@each_order
+def test_indices_and_the_max_gradient(rank, window, channels_last):
+    x, layout = sample(rank, channels_last, special=True).round(), LAYOUTS[rank]
+    size, stride, padding = last(rank, window)
+    pool = partial(
+        peer("max_pool", rank),
+        kernel_size=size,
+        stride=stride,
+        padding=padding,
+        ceil_mode=True,
+        return_indices=True,
+    )
+    y, indices = lw.max_pool(
+        x, size, stride, padding=padding, ceil_mode=True, layout=layout, return_indices=True
+    )
+    assert_equal((y, indices), pool(x))
+    dy, expected = gradient(lambda x: pool(x)[0], x)
+    assert_close(lw.max_pool_grad(dy, indices, x.shape, layout=layout), expected)
+
+
+@each_rank
+@each_order
+def test_unpooling_and_its_gradient(rank, channels_last):
+    x, layout = sample(rank, channels_last), LAYOUTS[rank]
+    y, indices = peer("max_pool", rank)(x, 3, 2, 1, return_indices=True)
+    unpool = partial(
+        peer("max_unpool", rank),
+        indices=indices,
+        kernel_size=3,
+        stride=2,
+        padding=1,
+        output_size=x.shape[2:],
+    )
+    assert_equal(lw.max_unpool(y, indices, x.shape, layout=layout), unpool(y))
+    dy, expected = gradient(unpool, y)
+    assert_equal(lw.max_unpool_grad(dy, indices, layout=layout), expected)
+
+
+@each_rank
+@each_window
+@pytest.mark.parametrize("divisor", ["valid", "padded"])
+def test_the_average_gradient(rank, window, divisor):
+    x, (size, stride, padding) = sample(rank), last(rank, window)
+    pool = peer("avg_pool", rank)
+    dy, expected = gradient(lambda x: pool(x, size, stride, padding, True, divisor == "padded"), x)
+    geometry = {"padding": padding, "ceil_mode": True, "layout": LAYOUTS[rank]}
+    assert_close(lw.avg_pool_grad(dy, x.shape, size, stride, divisor=divisor, **geometry), expected)
+
+
+@each_rank
+@each_order
+def test_adaptive_indices_and_gradient(rank, channels_last):
+    x, bins, layout = sample(rank, channels_last), (3, 15, 8)[-rank:], LAYOUTS[rank]
+    assert_equal(
+        lw.adaptive_max_pool(x.round(), bins, layout=layout, return_indices=True),
+        peer("adaptive_max_pool", rank)(x.round(), bins, return_indices=True),
+    )
+    dy, expected = gradient(lambda x: peer("adaptive_avg_pool", rank)(x, bins), x)
+    assert_close(lw.adaptive_avg_pool_grad(dy, x.shape, layout=layout), expected)
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.bool, torch.bfloat16, torch.int64, torch.complex64], ids=str
+)
+@each_order
+def test_concat_and_split(dtype, channels_last):
+    x = sample(2, channels_last).round().to(dtype)
+    pieces = x.split([3, 0, 16], 1)
+    assert_equal(lw.split(x, [3, 0, 16], axis=1), list(pieces))
+    assert_equal(lw.concat(pieces[::-1], 1), torch.cat(pieces[::-1], 1))

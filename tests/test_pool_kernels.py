@@ -5,11 +5,24 @@ Inputs, outputs and scratch lie against unmapped pages, so a stray access ends t
 
 import math
 import os
+from functools import partial
 
 import numpy as np
 import pytest
 import reference
-from checks import FLOATS, INTEGERS, assert_matches_reference, random_array
+import reference_indices
+import reference_quantized
+from checks import (
+    FLOATS,
+    INTEGERS,
+    ORDERED,
+    assert_matches_reference,
+    assert_same,
+    assert_same_bits,
+    blank_like,
+    random_array,
+    tied_array,
+)
 from harness import TARGETS, DoesNotFit, guarded, only
 from hypothesis import assume, given, reject, seed, settings
 from hypothesis import strategies as st
@@ -33,7 +46,7 @@ HABITATS = {
 
 
 @st.composite
-def calls(draw, kernel):
+def calls(draw, kernel, ops=("max", "min", "avg", "avg", "avg", "sum", "lp")):
     ranks, channels, planes, longest, widest = HABITATS[kernel]
     # NumPy draws the details: Hypothesis would keep most of them at their minimum.
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
@@ -46,7 +59,7 @@ def calls(draw, kernel):
     lengths.append(int(rng.integers(1, pick([longest, longest, longest // 4]) + 1)))
     shape = (pick(planes), *lengths, pick(channels))
     keywords = {"axes": tuple(range(1, rank + 1))}
-    op = pick(["max", "min", "avg", "avg", "avg", "sum", "lp"])
+    op = pick(ops)
     family = pick(["", "", "", "adaptive_", "global_"]) if op in ("max", "avg") else ""
     if family == "adaptive_":
         keywords["output_size"] = [int(rng.integers(1, min(n, 40) + 3)) for n in lengths]
@@ -79,28 +92,85 @@ def calls(draw, kernel):
     return f"{family}{op}_pool", random_array(rng, shape, dtype, rng.random() < 0.4), keywords
 
 
+@st.composite
+def index_calls(draw, kernel):
+    name, x, keywords = draw(calls(kernel, ("max", "max", "min")))
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    dtype = FLOATS[2] if rng.random() < 0.3 else ORDERED[rng.integers(len(ORDERED))]
+    index_dtypes = ["int64", "int32"] + ["uint32"] * (keywords.get("ceil_mode") != "keep")
+    keywords["index_dtype"] = str(rng.choice(index_dtypes))
+    keywords["index_space"] = str(rng.choice(["plane", "plane", "sample", "tensor"]))
+    return name, tied_array(rng, x.shape, dtype, rng.random() < 0.6), keywords
+
+
+@st.composite
+def quantized_calls(draw, kernel):
+    name, x, keywords = draw(calls(kernel, ("avg", "avg", "avg", "max", "min")))
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    x = random_array(rng, x.shape, rng.choice(["int8", "uint8"]))
+    del keywords["nan_policy"]
+    keywords.pop("dtype", None)
+    if not isinstance(keywords.get("divisor", ""), str):
+        keywords["divisor"] = 7
+    if "avg" not in name and keywords.get("ceil_mode") == "keep":
+        keywords["ceil_mode"] = True
+    for argument in ("quant", "out_quant")[: rng.integers(1, 3)]:
+        keywords[argument] = (float(rng.choice([0.1, 0.25, 0.3, 0.5])), int(rng.choice(x.ravel())))
+    return name, x, keywords
+
+
+def check_kernel(kernel, target, strategy, examples, compare, **fixed):
+    @seed(f"{kernel} {target.vector_bits}")
+    @settings(max_examples=examples)
+    @given(strategy)
+    def check(call):
+        name, x, keywords = call
+        function = partial(getattr(lw, name), **keywords, **fixed)
+        with only(kernel, target):
+            try:
+                result = function(guarded(x, at_end=False))
+            except DoesNotFit:
+                reject()
+            compare(name, x, result, **keywords)
+            is_pair = isinstance(result, tuple)
+            results = result if is_pair else (result,)
+            for at_end in (False, True):
+                outs = tuple(guarded(blank_like(part), at_end) for part in results)
+                function(guarded(x, at_end), out=outs if is_pair else outs[0])
+                for out, part in zip(outs, results, strict=True):
+                    assert_same_bits(out, part)
+
+    check()
+
+
+each_target = pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+
+
 def test_every_kernel_has_a_habitat():
     assert sorted(HABITATS) == KERNELS
 
 
-@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+@each_target
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_a_kernel_matches_the_reference_and_stays_inside_its_arrays(kernel, target):
-    @seed(f"{kernel} {target.vector_bits}")
-    @settings(max_examples=EXAMPLES)
-    @given(calls(kernel))
-    def check(call):
-        name, x, keywords = call
-        function = getattr(lw, name)
-        with only(kernel, target):
-            try:
-                result = function(guarded(x, at_end=False), **keywords)
-            except DoesNotFit:
-                reject()
-            assert_matches_reference(name, x, result, **keywords)
-            for at_end in (False, True):
-                out = guarded(np.full_like(result, 77), at_end)
-                function(guarded(x, at_end), **keywords, out=out)
-                assert out.tobytes() == result.tobytes()
+    check_kernel(kernel, target, calls(kernel), EXAMPLES, assert_matches_reference)
 
-    check()
+
+@each_target
+@pytest.mark.parametrize("kernel", [name for name in KERNELS if name != "pool_equal_runs"])
+def test_a_kernel_finds_the_indices_of_the_reference(kernel, target):
+    def compare(name, x, result, **keywords):
+        for part, expected in zip(result, reference_indices.pool(name, x, **keywords), strict=True):
+            assert_same(part, expected)
+
+    examples = EXAMPLES // 4
+    check_kernel(kernel, target, index_calls(kernel), examples, compare, return_indices=True)
+
+
+@each_target
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_a_kernel_requantizes_as_the_reference_does(kernel, target):
+    def compare(name, x, result, **keywords):
+        assert_same(result, reference_quantized.pool(name, x, **keywords))
+
+    check_kernel(kernel, target, quantized_calls(kernel), EXAMPLES // 8, compare)

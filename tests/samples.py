@@ -1,0 +1,106 @@
+"""A call of every operator that has axes, for the tests of what all operators promise."""
+
+from typing import NamedTuple
+
+import numpy as np
+import reference_indices
+from checks import blank_like, random_array
+
+import lanewise as lw
+
+
+class Sample(NamedTuple):
+    op: str
+    inputs: list
+    arguments: dict
+
+    def call(self, inputs=None, **extra):
+        inputs = self.inputs if inputs is None else inputs
+        arrays = [inputs] if self.op == "concat" else inputs
+        return getattr(lw, self.op)(*arrays, **self.arguments, **extra)
+
+    def plan(self):
+        return lw.plan(self.op, *map(lw.TensorSpec.of, self.inputs), **self.arguments)
+
+    def joined(self, result):
+        """The result as arrays in the coordinates of the plan's regions."""
+        if self.op == "split":
+            return [np.concatenate(result, self.arguments["axis"])]
+        return parts(result)
+
+    @property
+    def whole_axes(self):
+        """Those that no region may cut."""
+        reads_indices = self.op in ("max_unpool", "max_unpool_grad", "max_pool_grad")
+        return self.arguments["axes"] if reads_indices else ()
+
+
+def parts(result):
+    return [result] if isinstance(result, np.ndarray) else list(result)
+
+
+def mapped(function, result):
+    """Applies `function` to each array of a result, and packs them in the same way."""
+    if isinstance(result, np.ndarray):
+        return function(result)
+    return type(result)(map(function, result))
+
+
+def blanks(result):
+    return mapped(blank_like, result)
+
+
+def _samples(shape, axes):
+    rng, planes = np.random.default_rng(0), {"axes": axes}
+    x, codes = random_array(rng, shape, "float32"), random_array(rng, shape, "uint8")
+    window = {"size": 3, "stride": 2, "padding": 1, **planes}
+    bins = {"output_size": (4, 5), **planes}
+    y, indices = map(np.ascontiguousarray, reference_indices.pool("max_pool", x, **window))
+    indexed, unpooled = {"return_indices": True}, {"shape": shape, **planes}
+    cuts = {"sizes": [2, 0, 1, shape[-1] - 3], "axis": 3}
+    return {
+        "max": Sample("max_pool", [x], window),
+        "max indices": Sample("max_pool", [x], window | indexed),
+        "min tensor indices": Sample("min_pool", [x], window | indexed | {"index_space": "tensor"}),
+        "avg": Sample("avg_pool", [x], window | {"ceil_mode": True, "divisor": "padded"}),
+        "avg quantized": Sample(
+            "avg_pool", [codes], window | {"quant": (0.5, 9), "out_quant": (0.7, 3)}
+        ),
+        "sum wide": Sample("sum_pool", [x], {"size": 7, "stride": 1, "padding": "same", **planes}),
+        "lp": Sample("lp_pool", [x], window),
+        "adaptive max indices": Sample("adaptive_max_pool", [x], bins | indexed),
+        "adaptive avg": Sample("adaptive_avg_pool", [x], bins),
+        "global max indices": Sample(
+            "global_max_pool", [x], planes | indexed | {"keepdims": False}
+        ),
+        "global avg": Sample("global_avg_pool", [x], planes),
+        "unpool": Sample("max_unpool", [y, indices], unpooled | {"fill": -1}),
+        "unpool tensor indices": Sample(
+            "max_unpool",
+            [
+                y,
+                np.ascontiguousarray(
+                    reference_indices.convert(indices, shape, **planes, target="tensor")
+                ),
+            ],
+            unpooled | {"index_space": "tensor"},
+        ),
+        "convert": Sample("convert_indices", [indices], unpooled | {"target": "tensor"}),
+        "unpool grad": Sample("max_unpool_grad", [x, indices], planes),
+        "max grad": Sample("max_pool_grad", [y, indices], unpooled),
+        "avg grad": Sample("avg_pool_grad", [y], window | unpooled),
+        "adaptive avg grad": Sample("adaptive_avg_pool_grad", [y], unpooled),
+        "concat": Sample("concat", [x, x[:, :0].copy(), x[:, :2].copy()], {"axis": 1}),
+        "concat narrow": Sample(
+            "concat", [codes[..., i, None].copy() for i in range(3)], {"axis": 3}
+        ),
+        "split": Sample("split", [x], cuts),
+        "split narrow": Sample("split", [codes[..., :3].copy()], {"parts": 3, "axis": 3}),
+    }
+
+
+SAMPLES = {
+    f"{name}, {layout}": sample
+    for layout, shape, axes in [("NCHW", (2, 3, 10, 37), (2, 3)), ("NHWC", (2, 9, 10, 19), (1, 2))]
+    for name, sample in _samples(shape, axes).items()
+}
