@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-arm lint bench clean
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-demo
@@ -11,6 +11,16 @@ demo: $(VENV)/has-demo
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+# The tests that need no framework and start no process, on NEON under QEMU.
+ARM_TESTS ?= $(addprefix tests/test_,$(addsuffix .py,against_arm concat_split every_operator \
+	pool_cases pool_gradients pool_kernels pool_quantized unpool))
+
+test-arm: build/arm/python
+	build/arm/python -m pytest -p no:cacheprovider $(ARM_TESTS) -k "not neonx" $(ARGS)
+
+build/arm/python: tools/arm-python $(VENV)/ready
+	tools/arm-python build/arm "$(BIN)/python -m pip"
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -26,6 +26,7 @@ from checks import (
 from harness import TARGETS, DoesNotFit, guarded, only
 from hypothesis import assume, given, reject, seed, settings
 from hypothesis import strategies as st
+from samples import parts
 
 import lanewise as lw
 from lanewise._plan import registry
@@ -121,7 +122,7 @@ def quantized_calls(draw, kernel):
 
 def check_kernel(kernel, target, strategy, examples, compare, **fixed):
     @seed(f"{kernel} {target.vector_bits}")
-    @settings(max_examples=examples)
+    @settings(max_examples=max(examples, 1))
     @given(strategy)
     def check(call):
         name, x, keywords = call
@@ -174,3 +175,47 @@ def test_a_kernel_requantizes_as_the_reference_does(kernel, target):
         assert_same(result, reference_quantized.pool(name, x, **keywords))
 
     check_kernel(kernel, target, quantized_calls(kernel), EXAMPLES // 8, compare)
+
+
+def random_regions(rng, shape):
+    for _ in range(6):
+        edges = (sorted(rng.choice(n + 1, 2, replace=False).tolist()) for n in shape)
+        yield tuple(slice(*pair) if rng.random() < 0.6 else slice(None) for pair in edges)
+
+
+def assert_regions_have_the_bits_of_one_run(plan, x, rng):
+    whole = parts(plan.run(x))
+    for region in random_regions(rng, whole[0].shape):
+        outs = [blank_like(part) for part in whole]
+        plan.run(x, out=outs if len(outs) > 1 else outs[0], region=region)
+        for out, part in zip(outs, whole, strict=True):
+            expected = blank_like(part)
+            expected[region] = part[region]
+            assert_same_bits(*(np.where(a != a, np.zeros_like(a), a) for a in (out, expected)))
+        restricted = plan.restrict(region).run(x[plan.input_regions(region)[0]])
+        for ours, part in zip(parts(restricted), whole, strict=True):
+            if plan.name != "spread_lines" and x.dtype in FLOATS and len(whole) == 1:
+                assert ours.shape == part[region].shape  # Its sums may be rounded otherwise.
+            elif ours.dtype not in FLOATS or ours.dtype == x.dtype:
+                assert_same(ours, part[region])
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_a_region_has_the_bits_of_one_run(kernel):
+    @seed(kernel)
+    @settings(max_examples=max(EXAMPLES // 6, 1))
+    @given(calls(kernel) | index_calls(kernel))
+    def check(call):
+        (name, x, keywords), rng = call, np.random.default_rng(0)
+        indices = {"return_indices": True} if "index_dtype" in keywords else {}
+        plan = lw.plan(name, lw.TensorSpec.of(x), **keywords, **indices)
+        assert_regions_have_the_bits_of_one_run(plan, x, rng)
+        if name.endswith("avg_pool") and x.dtype in FLOATS:
+            dy = random_array(rng, plan.outputs[0].shape, x.dtype)
+            options = {"output_size", "nan_policy", "rounding", "dtype"}
+            geometry = {key: keywords[key] for key in keywords.keys() - options}
+            op = "avg_pool_grad" if name == "avg_pool" else "adaptive_avg_pool_grad"
+            plan = lw.plan(op, lw.TensorSpec.of(dy), shape=x.shape, **geometry)
+            assert_regions_have_the_bits_of_one_run(plan, dy, rng)
+
+    check()

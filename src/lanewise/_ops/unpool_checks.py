@@ -44,7 +44,7 @@ def gathering(call: Call, axes: Any, layout: Any, index_space: Any, invalid: Any
 
 def conversion(call: Call, shape: Any, axes: Any, layout: Any, source: Any, target: Any) -> Indexed:
     planes, dtype = (
-        _planes(call, checks.shape_of(shape, "shape"), "shape", axes, layout),
+        _planes(call, _whole_shape(call, shape), "shape", axes, layout),
         call.inputs[0].dtype,
     )
     spaces = (
@@ -67,7 +67,7 @@ def sliding_spread(
     ceil_mode: Any,
     divisor: Any,
 ) -> Spreading:
-    lengths, divisor = checks.shape_of(shape, "shape"), check_divisor(divisor)
+    lengths, divisor = _whole_shape(call, shape), check_divisor(divisor)
     pooled = checks.pooled_axes(lengths, axes, layout, size, "shape")
     counted, number = (divisor, None) if isinstance(divisor, str) else ("valid", divisor)
     windows = sliding_windows(lengths, pooled, size, stride, padding, dilation, ceil_mode, counted)
@@ -75,11 +75,11 @@ def sliding_spread(
 
 
 def adaptive_spread(call: Call, shape: Any, axes: Any, layout: Any) -> Spreading:
-    (dy,), lengths = call.inputs, checks.shape_of(shape, "shape")
+    (dy,), lengths = call.inputs, _whole_shape(call, shape)
     pooled = checks.pooled_axes(lengths, axes, layout, None, "shape")
-    if len(dy.shape) != len(lengths) or not all(dy.shape[axis] for axis in pooled):
+    if not all(dy.shape[axis] for axis in pooled):
         raise ValueError(
-            f"dy has shape {dy.shape}, which shape={shape!r} cannot pool to; keep the pooled axes"
+            f"dy has shape {dy.shape}, which shape={shape!r} cannot pool to: it has no bins"
         )
     return _spread(
         call, adaptive_windows(lengths, pooled, [dy.shape[axis] for axis in pooled]), pooled, None
@@ -110,6 +110,16 @@ def smallest_shape(
     return tuple(lengths)
 
 
+def _whole_shape(call: Call, shape: Any) -> tuple[int, ...]:
+    lengths, pooled = checks.shape_of(shape, "shape"), call.inputs[0].shape
+    if len(lengths) != len(pooled):
+        raise ValueError(
+            f"shape={shape!r} must be the whole shape of the array that was pooled, "
+            f"with as many axes as the pooled shape {pooled}"
+        )
+    return lengths
+
+
 def _scatter(
     call: Call, name: str, shape: Any, axes: Any, layout: Any, index_space: Any, invalid: Any
 ) -> Indexed:
@@ -118,7 +128,7 @@ def _scatter(
         raise ValueError(
             f"indices has shape {indices.shape}; it must have that of {name}, {values.shape}"
         )
-    planes = _planes(call, checks.shape_of(shape, "shape"), "shape", axes, layout)
+    planes = _planes(call, _whole_shape(call, shape), "shape", axes, layout)
     scatter = _indexed(call, planes, index_space, invalid)
     checks.allocatable(scatter.outputs[0])
     return scatter

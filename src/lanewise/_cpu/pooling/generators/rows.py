@@ -13,9 +13,10 @@ from lanewise._core.target import Target
 from lanewise._cpu.pooling.generators.blocks import Block, Blocks
 from lanewise._cpu.pooling.generators.cells import Source
 from lanewise._cpu.pooling.generators.frame import Frame
+from lanewise._cpu.pooling.generators.strider import Strider
 from lanewise._cpu.pooling.problem import Spec
 from lanewise._cpu.pooling.small_windows import Unrolled
-from lanewise._ir import Value, blend, convert, maximum, minimum, pick
+from lanewise._ir import Value, blend, convert, maximum, minimum
 from lanewise._math.reducers import Inspect, State
 
 
@@ -42,7 +43,7 @@ class _Edge:
         )
         self.counts = {}
         for element in rows.vectors:
-            pixels = [(element + lane) // channels for lane in rows.order]
+            pixels = [(element + lane) // channels for lane in rows.strider.order]
             starts = b.vector([pixel * rows.window.stride for pixel in pixels], I32)
             counted = minimum(starts + rows.window.span, high) - maximum(starts, low)
             self.counts[element] = convert(counted, frame.reducer.count_type)
@@ -84,7 +85,7 @@ class _Rows:
         self.vectors = range(0, self.group * self.channels, self.lanes)
         # The pixels that a group may load: what it needs, and the rest of its last vector.
         self.reach = self.group * self.window.stride + self.window.span - 1
-        self.order = self._lane_order()
+        self.strider = Strider(self.reducer, self.window)
 
     def generate(self) -> Any:
         frame, b, inner, group = self.frame, self.frame.b, self.inner, self.group
@@ -128,9 +129,7 @@ class _Rows:
                     block.results, states_at(element), block.counts, strict=True
                 ):
                     value = self.reducer.finish(state, frame.count_or_shift(start, count, counted))
-                    if self.order != sorted(self.order):
-                        value = tuple(pick([part.fenced()], _inverse(self.order)) for part in value)
-                    result.at(output * channels + element).store(value)
+                    result.at(output * channels + element).store(self.strider.in_order(value))
 
     def _load(self, line: Source, element: int) -> Value:
         return self.frame.locate(line.at(element).load(self.lanes), line, element, self.channels)
@@ -171,37 +170,12 @@ class _Rows:
             states = self.blocks.merges(lines, across)
             return [edge.mask_state(base + offset, state) for state in states] if edge else states
 
-        def tap(row: int, element: int, pixel: int) -> State:
-            base = pixel // window.stride * window.stride * channels
-            sources = [
-                (e // channels * window.stride + pixel % window.stride) * channels + e % channels
-                for e in (element + lane for lane in self.order)
-            ]
-            vectors = range(min(sources) // lanes * lanes, max(sources) + 1, lanes)
-            states = [columns(base, offset)[row] for offset in vectors]
-            within = [source - vectors[0] for source in sources]
-            return tuple(pick(parts, within).fenced() for parts in zip(*states, strict=True))
+        @functools.cache
+        def row_states(row: int) -> list[State]:
+            def line(base: int) -> list[State]:
+                offsets = range(0, self.group * channels * window.stride, lanes)
+                return [columns(base, offset)[row] for offset in offsets]
 
-        def states_at(element: int) -> list[State]:
-            pixels = range(0, window.span, window.dilation)
-            states = [
-                reducer.merge([tap(row, element, p) for p in pixels]) for row in range(window.block)
-            ]
-            for offset in range(element * window.stride, (element + lanes) * window.stride, lanes):
-                if window.skims:  # A vector that no tap needs may still hold a cell to inspect.
-                    columns(last_base, offset)
-            return states
+            return self.strider.merge_taps(line)
 
-        return states_at
-
-    def _lane_order(self) -> list[int]:
-        """Which output each lane holds. Stride 2 stays inside 128-bit blocks until the very end."""
-        lanes, half_block = self.lanes, 64 // self.reducer.parts[0].bits
-        if self.window.stride != 2 or half_block % self.channels or lanes <= 2 * half_block:
-            return list(range(lanes))
-        starts, sides = range(0, lanes // 2, half_block), (0, lanes // 2)
-        return [at + side + i for at in starts for side in sides for i in range(half_block)]
-
-
-def _inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
+        return lambda element: [row_states(row)[element // lanes] for row in range(window.block)]
