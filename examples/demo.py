@@ -1,4 +1,4 @@
-"""Pools a photograph, checks each result against NumPy, and writes a picture of them all.
+"""Pools and unpools a photograph, checks each result against NumPy, and writes a picture of them.
 
 The photograph is scikit-image's `coffee`, by Rachel Michetti, under CC0.
 """
@@ -37,6 +37,21 @@ def numpy_extreme(photo: np.ndarray, size: int, extreme: np.ufunc) -> np.ndarray
     return result
 
 
+def numpy_argmax(photo: np.ndarray, size: int) -> np.ndarray:
+    """For each block and colour, the offset of its first brightest pixel."""
+    height, width, colours = photo.shape
+    blocks = sliding_window_view(photo, (size, size), (0, 1))[::size, ::size]
+    row, column = np.divmod(blocks.reshape(*blocks.shape[:2], colours, -1).argmax(-1), size)
+    top, left, _ = np.ogrid[0:height:size, 0:width:size, 0:1]
+    return (top + row) * width + left + column
+
+
+def numpy_unpool(peaks: np.ndarray, indices: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    result = np.zeros(shape, peaks.dtype)
+    result.reshape(-1, shape[-1])[indices, np.arange(shape[-1])] = peaks
+    return result
+
+
 def best_time(function: Callable[[], object]) -> float:
     return min(timeit.repeat(function, number=1, repeat=20))
 
@@ -56,23 +71,31 @@ def contact_sheet(pictures: dict[str, np.ndarray], columns: int = 3) -> Image.Im
 def main(path: Path) -> None:
     photo = data.coffee()
     filter_9x9 = {"size": 9, "stride": 1, "padding": "same"}
-    calls: list[tuple[str, dict[str, Any], Callable[[], np.ndarray]]] = [
-        ("avg_pool", {"size": 2}, partial(numpy_average, photo, 2)),
-        ("avg_pool", {"size": 10}, partial(numpy_average, photo, 10)),
-        ("max_pool", filter_9x9, partial(numpy_extreme, photo, 9, np.maximum)),
-        ("min_pool", filter_9x9, partial(numpy_extreme, photo, 9, np.minimum)),
+    peaks, indices = lw.max_pool(photo, 2, layout="HWC", return_indices=True)
+    np.testing.assert_array_equal(indices, numpy_argmax(photo, 2), err_msg="indices")
+    calls: list[tuple[str, list[np.ndarray], dict[str, Any], Callable[[], np.ndarray]]] = [
+        ("avg_pool", [photo], {"size": 2}, partial(numpy_average, photo, 2)),
+        ("avg_pool", [photo], {"size": 10}, partial(numpy_average, photo, 10)),
+        ("max_pool", [photo], filter_9x9, partial(numpy_extreme, photo, 9, np.maximum)),
+        ("min_pool", [photo], filter_9x9, partial(numpy_extreme, photo, 9, np.minimum)),
+        (
+            "max_unpool",
+            [peaks, indices],
+            {"shape": photo.shape},
+            partial(numpy_unpool, peaks, indices, photo.shape),
+        ),
     ]
     print(f"A {photo.shape} {photo.dtype} photograph, on {lw.info()['target']}\n")
-    print(f"{'call':44}{'kernel':14}{'lanewise':>10}{'NumPy':>11}")
+    print(f"{'call':44}{'kernel':18}{'lanewise':>10}{'NumPy':>11}")
     pictures = {"the photograph": photo}
-    for name, arguments, with_numpy in calls:
+    for name, arrays, arguments, with_numpy in calls:
         label = f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
-        with_lanewise = partial(getattr(lw, name), photo, layout="HWC", **arguments)
+        with_lanewise = partial(getattr(lw, name), *arrays, layout="HWC", **arguments)
         pictures[label] = with_lanewise()
         np.testing.assert_array_equal(pictures[label], with_numpy(), err_msg=label)
-        kernel = lw.plan(name, lw.TensorSpec.of(photo), layout="HWC", **arguments).name
+        kernel = lw.plan(name, *map(lw.TensorSpec.of, arrays), layout="HWC", **arguments).name
         ours, theirs = best_time(with_lanewise) * 1e3, best_time(with_numpy) * 1e3
-        print(f"{label:44}{kernel:14}{ours:7.3f} ms{theirs:8.3f} ms")
+        print(f"{label:44}{kernel:18}{ours:7.3f} ms{theirs:8.3f} ms")
 
     path.parent.mkdir(parents=True, exist_ok=True)
     contact_sheet(pictures).save(path)

@@ -42,8 +42,15 @@ def test_a_git_url_installs_and_pools(tmp_path):
 
 def test_the_demo_checks_its_results_and_writes_a_picture(tmp_path, capsys):
     runpy.run_path(ROOT / "examples" / "demo.py")["main"](tmp_path / "demo.png")
-    assert "pool_rows" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "pool_rows" in printed and "max_unpool" in printed
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_threads_example_runs_its_own_kernel_only_where_it_applies(capsys):
+    runpy.run_path(ROOT / "examples" / "own_threads.py", run_name="__main__")
+    kernels = [line.split()[0] for line in capsys.readouterr().out.splitlines()[1:]]
+    assert kernels == ["pool_rows", "numpy_2x2", "pool_rows"]
 
 
 @pytest.mark.parametrize(
