@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from . import machine, report
-from .case import Case
+from .cases import Case
 from .groups import DEFAULT_GROUPS, GROUPS
 from .libraries import FLOOR, OURS
 from .measure import measure

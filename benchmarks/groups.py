@@ -2,19 +2,30 @@
 
 import math
 import random
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from .case import Case, Ints, Reducer
+from .cases import (
+    ActivationCase,
+    ArgmaxCase,
+    AverageGradientCase,
+    Case,
+    CopyCase,
+    Ints,
+    PoolCase,
+    Reducer,
+    RoutingCase,
+)
+from .cases.activations import DEFINITIONS
 
 
-def window(reducer: Reducer, dims: Ints, size: int, stride: int, padding: int = 0) -> Case:
+def window(reducer: Reducer, dims: Ints, size: int, stride: int, padding: int = 0) -> PoolCase:
     """A case with the same geometry on every pooled axis."""
     rank = len(dims) - 2
-    return Case(reducer, dims, "window", (size,) * rank, (stride,) * rank, (padding,) * rank)
+    return PoolCase(reducer, dims, "window", (size,) * rank, (stride,) * rank, (padding,) * rank)
 
 
-def both_orders(cases: Iterable[Case]) -> list[Case]:
+def both_orders(cases: Iterable[PoolCase]) -> list[PoolCase]:
     return [replace(case, channels_last=last) for case in cases for last in (False, True)]
 
 
@@ -25,7 +36,7 @@ POOL = (
     window("max", (4, 256, 20, 20), 13, 1, 6),
     window("avg", (4, 192, 35, 35), 3, 1, 1),
     window("avg", (4, 128, 56, 56), 2, 2),
-    Case("avg", (16, 2048, 7, 7), "global"),
+    PoolCase("avg", (16, 2048, 7, 7), "global"),
     window("max", (1, 16, 64, 64, 64), 2, 2),
     window("avg", (1, 16, 64, 64, 64), 2, 2),
 )
@@ -49,7 +60,44 @@ IN_L2 = (
     window("max", (1, 16, 56, 56), 3, 2, 1),
     window("avg", (1, 16, 64, 64), 2, 2),
     window("avg", (1, 32, 28, 28), 3, 1, 1),
-    Case("avg", (1, 1024, 7, 7), "global"),
+    PoolCase("avg", (1, 1024, 7, 7), "global"),
+)
+
+INDEX = (
+    *map(ArgmaxCase, both_orders([POOL[1], POOL[0]])),
+    *(RoutingCase("max_unpool", pool) for pool in both_orders([POOL[1]])),
+)
+
+ADAPTIVE = (
+    PoolCase("avg", (4, 256, 30, 30), "adaptive", bins=(7, 7)),
+    PoolCase("avg", (16, 2048, 7, 7), "adaptive", bins=(1, 1)),
+)
+GRADIENT = (
+    *(RoutingCase("max_pool_grad", pool) for pool in both_orders([POOL[1], POOL[0]])),
+    *(RoutingCase("max_unpool_grad", pool) for pool in both_orders([POOL[1]])),
+    *map(AverageGradientCase, both_orders([POOL[4], POOL[5], *ADAPTIVE])),
+)
+
+
+def both_ways(count: int, piece: Ints, axis: int, dtype: str = "float32") -> list[CopyCase]:
+    return [CopyCase(op, count, piece, axis, dtype) for op in ("concat", "split")]
+
+
+LARGE_COPIES = (
+    *both_ways(4, (4, 64, 56, 56), 1),
+    *both_ways(3, (1 << 19, 1), 1),
+    CopyCase("concat", 1000, (64, 16), 0),
+)
+# From 1 to 3 MB in all, so that they stay in cache.
+NARROW_COPIES = (
+    *both_ways(3, (720, 1280, 1), 2, "uint8"),
+    *both_ways(4, (480, 640, 1), 2, "uint8"),
+    *both_ways(2, (400_000, 1), 1, "int16"),
+    *both_ways(2, (250_000, 3), 1, "uint8"),
+    *both_ways(3, (100_000, 1), 1),
+    *both_ways(8, (50_000, 1), 1),
+    *both_ways(3, (100_000, 3), 1, "int16"),
+    *both_ways(5, (50_000, 2), 1),
 )
 
 # Kinds and ranks are fixed so that every run covers them all; the rest is drawn.
@@ -62,7 +110,7 @@ LENGTHS = {1: ((24, 200), (200, 20_000)), 2: ((7, 20), (20, 160)), 3: ((7, 14), 
 WINDOWS = ((2, 1), (2, 2), (3, 1), (3, 2), (3, 3), (4, 2), (4, 4), (5, 1), (5, 2), (5, 3), (7, 2))
 
 
-def draw(rng: random.Random, kind: str, rank: int) -> Case:
+def draw(rng: random.Random, kind: str, rank: int) -> PoolCase:
     """A case like those of the pool group, that no kernel can have been tuned for."""
     low, high = rng.choice(LENGTHS[rank])
     spatial = tuple(rng.randint(low, high) for _ in range(rank))
@@ -71,23 +119,25 @@ def draw(rng: random.Random, kind: str, rank: int) -> Case:
     dims = (batch, channels, *spatial)
     reducer: Reducer = rng.choice(("max", "avg"))
     if kind == "global":
-        return Case(reducer, dims, "global")
+        return PoolCase(reducer, dims, "global")
     if kind == "adaptive":
         bins = tuple(rng.randint(2, min(n // 2, 14)) for n in spatial)
-        return Case(reducer, dims, "adaptive", bins=bins)
+        return PoolCase(reducer, dims, "adaptive", bins=bins)
     size, stride = rng.choice(WINDOWS)
     return window(reducer, dims, size, stride, rng.choice((0, (size - 1) // 2)))
 
 
-def random_cases(seed: int) -> list[Case]:
+def random_cases(seed: int) -> list[PoolCase]:
     rng = random.Random(seed)
     return both_orders(draw(rng, kind, rank or rng.randint(1, 3)) for kind, rank in RANDOM_SLOTS)
 
 
 @dataclass(frozen=True)
 class Group:
-    cases: Callable[[int], list[Case]]  # from the run's seed
+    cases: Callable[[int], Sequence[Case]]  # from the run's seed
     peers: tuple[str, ...]
+    # By case name, the heading of its summary, where the group has more than one.
+    sections: Mapping[str, str] = field(default_factory=dict)
 
 
 TENSOR_PEERS = ("torch", "paddle", "onnxruntime", "openvino", "jax", "xnnpack", "numpy")
@@ -98,5 +148,19 @@ GROUPS = {
     "image": Group(lambda _: [replace(case, image=True) for case in IMAGE], IMAGE_PEERS),
     "random": Group(random_cases, TENSOR_PEERS),
     "dtypes": Group(lambda _: both_orders(OTHER_DTYPES + IN_L2), TENSOR_PEERS),
+    "index": Group(lambda _: INDEX, TENSOR_PEERS),
+    "gradient": Group(lambda _: GRADIENT, tuple(p for p in TENSOR_PEERS if p != "xnnpack")),
+    "copy": Group(
+        lambda _: LARGE_COPIES + NARROW_COPIES,
+        TENSOR_PEERS,
+        {case.name: "Large copies" for case in LARGE_COPIES}
+        | {case.name: "Pieces 1 to 8 bytes wide, in cache" for case in NARROW_COPIES},
+    ),
+    "activation": Group(lambda _: [ActivationCase(name) for name in DEFINITIONS], TENSOR_PEERS),
+    # OpenVINO would compute these in float32, and XNNPACK has no float64 at all.
+    "activation64": Group(
+        lambda _: [ActivationCase(name, "float64") for name in DEFINITIONS],
+        tuple(p for p in TENSOR_PEERS if p not in ("openvino", "xnnpack")),
+    ),
 }
-DEFAULT_GROUPS = ("pool", "image", "random")
+DEFAULT_GROUPS = tuple(name for name in GROUPS if name != "dtypes")

@@ -1,13 +1,11 @@
 """Time one case: the libraries take turns, round after round, and the minimum counts."""
 
 import math
+import pickle
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
-from . import reference
-from .case import Case
+from .cases import Case
 from .libraries import FLOOR, OURS
 from .process import LibraryError, LibraryProcess
 from .results import Entry, best
@@ -28,11 +26,9 @@ def hopeless(entry: Entry, entries: list[Entry]) -> bool:
 def prepare(case: Case, processes: dict[str, LibraryProcess]) -> list[Entry]:
     entries = []
     with tempfile.TemporaryDirectory() as name:
-        folder, x = Path(name), case.data()
-        (folder / "input").write_bytes(x.tobytes())
-        np.save(folder / "expected.npy", reference.expected(case, x))
-        if any(case.padding):
-            np.save(folder / "same.npy", reference.expected(case, x, same=True))
+        folder, inputs = Path(name), case.inputs()
+        (folder / "inputs").write_bytes(pickle.dumps(inputs))
+        (folder / "expected").write_bytes(pickle.dumps(case.expected(*inputs)))
         for library, process in processes.items():
             try:
                 found = process.ask("prepare", case, folder)

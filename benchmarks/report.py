@@ -2,6 +2,7 @@
 
 from statistics import geometric_mean
 
+from .groups import GROUPS
 from .libraries import FLOOR, OURS
 from .results import Entry, Result, Run
 
@@ -56,6 +57,17 @@ def _summary(results: list[Result]) -> list[str]:
     return lines
 
 
+def _summaries(group: str, results: list[Result]) -> list[str]:
+    sections: dict[str, list[Result]] = {}
+    for result in results:
+        sections.setdefault(GROUPS[group].sections.get(result.case, ""), []).append(result)
+    lines = []
+    for heading, members in sections.items():
+        lines += ["", f"{heading}:"] if heading else []
+        lines += ["", *_summary(members)]
+    return lines
+
+
 def _case(ratio: float, name: str) -> str:
     return f"{ratio:.2f} ({name})"
 
@@ -83,7 +95,8 @@ def markdown(run: Run) -> str:
     lines += [f"- **Missing: {name}** ({why})" for name, why in run.missing.items()]
     for key, results in run.tables().items():
         lines += ["", f"## {title(*key)}", "", f"| {' | '.join(COLUMNS)} |"]
-        lines += ["|---|--:|---|--:|--:|--:|--:|--:|", *map(row, results), "", *_summary(results)]
+        lines += ["|---|--:|---|--:|--:|--:|--:|--:|", *map(row, results)]
+        lines += _summaries(key[0], results)
     if left_out := _left_out(run):
         lines += ["", "## Left out", "", "The JSON file has each library's reason.", "", *left_out]
     return "\n".join(lines) + "\n"

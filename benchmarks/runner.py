@@ -3,16 +3,16 @@
 import gc
 import importlib
 import math
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter
 
 import numpy as np
 
-from . import reference
-from .case import Case
+from .cases import Case
 from .libraries import OURS, Call
-from .memory import aligned_empty
+from .memory import aligned_copy
 from .results import Entry
 
 TURN_SECONDS = 0.025
@@ -55,10 +55,10 @@ class Runner:
         """Build every candidate, and keep those whose first result is right."""
         self.calls = {}
         gc.collect()
-        self.x = aligned_empty(case.shape, case.dtype)
-        self.x[...] = np.memmap(folder / "input", case.dtype, "r", shape=case.shape)
+        self.inputs = [aligned_copy(x) for x in pickle.loads((folder / "inputs").read_bytes())]
+        expected = pickle.loads((folder / "expected").read_bytes())
         entries = []
-        for name, build in self.module.candidates(case, self.x):
+        for name, build in self.module.candidates(case, *self.inputs):
             entries.append(entry := Entry(self.library, name))
             try:
                 call = build()
@@ -66,9 +66,11 @@ class Runner:
                 result = call.run()
                 seconds = perf_counter() - start
                 if call.read is not None:
-                    want = np.load(folder / ("same.npy" if call.same_padding else "expected.npy"))
-                    strict = self.library == OURS
-                    entry.wrong = reference.disagreement(case, call.read(result), want, strict)
+                    got = call.read(result)
+                    got = [got] if isinstance(got, np.ndarray) else got
+                    entry.wrong = case.disagreement(
+                        got, expected[call.variant], self.library == OURS
+                    )
             except Exception as error:  # each library refuses a dtype or a shape in its own way
                 entry.error = describe(error)
                 continue

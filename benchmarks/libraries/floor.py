@@ -2,7 +2,6 @@
 
 import ctypes
 import itertools
-import math
 import os
 import shlex
 import subprocess
@@ -12,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..case import Case
-from ..memory import LINE, aligned_empty
+from ..cases import Case
+from ..memory import LINE, aligned_copy, aligned_empty
 from . import Call, Candidates
 
 _threads = 1
@@ -45,9 +44,10 @@ def _build(x: np.ndarray, out: np.ndarray, streams: int, order: str, threads: in
     return Call(partial(_library().touch, job), None)
 
 
-def candidates(case: Case, x: np.ndarray) -> Candidates:
+def candidates(case: Case, *inputs: np.ndarray) -> Candidates:
+    x = aligned_copy(np.concatenate([array.reshape(-1).view(np.uint8) for array in inputs]))
     # A line for each thread at least: one with nothing to write would skip its reads.
-    size = max(math.prod(case.out_shape) * x.itemsize, LINE * _threads)
+    size = max(case.result_bytes, LINE * _threads)
     out = aligned_empty((size,), np.dtype(np.uint8))
     # Prefetchers differ in how many streams suit them, and small arrays are quicker on one thread.
     loops = [*itertools.product((1, 2, 4), ("interleaved", "two passes"))]
@@ -55,3 +55,5 @@ def candidates(case: Case, x: np.ndarray) -> Candidates:
     for (streams, order), threads in itertools.product(loops, {1, _threads}):
         name = f"streams={streams} {order} threads={threads}"
         yield name, partial(_build, x, out, streams, order, threads)
+    if x.nbytes == out.nbytes:  # the C library may write without first reading the cache line
+        yield "memcpy", lambda: Call(partial(np.copyto, out, x), None)

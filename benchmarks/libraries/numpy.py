@@ -1,4 +1,4 @@
-"""NumPy: strided slices one axis at a time, reductions, and matrix products."""
+"""NumPy: strided slices one axis at a time, reductions, matrix products, indexing and ufuncs."""
 
 import math
 from collections.abc import Callable
@@ -6,15 +6,28 @@ from functools import partial
 
 import numpy as np
 
-from ..case import Case, Ints
-from . import Call, Candidates
+from ..cases import (
+    ActivationCase,
+    ArgmaxCase,
+    Arrays,
+    AverageGradientCase,
+    CopyCase,
+    Ints,
+    PoolCase,
+    RoutingCase,
+)
+from ..cases.activations import ALPHA, T_MAX, THRESHOLD
+from ..cases.indices import corners, flat_offsets, taps
+from . import Call, Candidates, by_kind_of_case
+
+candidates = by_kind_of_case()
 
 
 def setup(threads: int) -> str:
     return np.__version__  # BLAS takes its limit from the environment
 
 
-def _accumulator(case: Case, cells: int) -> np.dtype:
+def _accumulator(case: PoolCase, cells: int) -> np.dtype:
     if case.reducer == "max":
         return case.dtype
     if case.is_integer:
@@ -22,7 +35,7 @@ def _accumulator(case: Case, cells: int) -> np.dtype:
     return np.promote_types(case.dtype, np.float32)
 
 
-def _finish(case: Case, total: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _finish(case: PoolCase, total: np.ndarray, counts: np.ndarray) -> np.ndarray:
     if case.reducer == "avg" and case.is_integer:
         total //= counts
     elif case.reducer == "avg":
@@ -30,12 +43,12 @@ def _finish(case: Case, total: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return total.astype(case.dtype, copy=False)
 
 
-def _slices(case: Case, x: np.ndarray) -> Callable[[], np.ndarray]:
+def _slices(case: PoolCase, x: np.ndarray) -> Callable[[], np.ndarray]:
     ufunc = np.maximum if case.reducer == "max" else np.add
     wide = _accumulator(case, math.prod(case.size))
     counts = case.counts().astype(wide) if case.reducer == "avg" else np.ones(())
     fill = 0 if case.reducer == "avg" or case.is_integer else -np.inf
-    pads = case.arrange((0, 0), (0, 0), tuple((p, p) for p in case.padding))
+    pads = case.pads
     geometry = list(zip(case.axes, case.size, case.stride, case.out_spatial, strict=True))
 
     def run() -> np.ndarray:
@@ -51,7 +64,7 @@ def _slices(case: Case, x: np.ndarray) -> Callable[[], np.ndarray]:
     return run
 
 
-def _bins(case: Case, x: np.ndarray) -> np.ndarray:
+def _bins(case: PoolCase, x: np.ndarray) -> np.ndarray:
     reduce = np.max if case.reducer == "max" else np.mean
     for axis, n, m in zip(case.axes, case.spatial, case.out_spatial, strict=True):
         lead = (slice(None),) * axis
@@ -60,7 +73,7 @@ def _bins(case: Case, x: np.ndarray) -> np.ndarray:
     return x.astype(case.dtype, copy=False)
 
 
-def _reduce(case: Case, x: np.ndarray, axes: Ints) -> Callable[[], np.ndarray]:
+def _reduce(case: PoolCase, x: np.ndarray, axes: Ints) -> Callable[[], np.ndarray]:
     if case.reducer == "max":
         return partial(x.max, axes)
     cells = math.prod(x.shape[axis] for axis in axes)
@@ -69,7 +82,7 @@ def _reduce(case: Case, x: np.ndarray, axes: Ints) -> Callable[[], np.ndarray]:
     return lambda: _finish(case, x.sum(axes, wide), count)
 
 
-def _product(case: Case, x: np.ndarray) -> Callable[[], np.ndarray]:
+def _product(case: PoolCase, x: np.ndarray) -> Callable[[], np.ndarray]:
     cells = math.prod(case.spatial)
     weights = np.full(cells, 1 / cells, case.dtype)
     if case.channels_last:
@@ -77,7 +90,8 @@ def _product(case: Case, x: np.ndarray) -> Callable[[], np.ndarray]:
     return partial(np.matmul, x.reshape(-1, cells), weights)
 
 
-def candidates(case: Case, x: np.ndarray) -> Candidates:
+@candidates.register
+def pooling(case: PoolCase, x: np.ndarray) -> Candidates:
     call = partial(Call, read=lambda y: y.reshape(case.out_shape))
     if case.kind == "window":
         yield "slices", lambda: call(_slices(case, x))
@@ -88,3 +102,121 @@ def candidates(case: Case, x: np.ndarray) -> Candidates:
         yield "reduce", lambda: call(_reduce(case, x.reshape(shape), axes))
     if (case.kind, case.reducer) == ("global", "avg") and case.dtype.char in "fd":
         yield "matmul", lambda: call(_product(case, x))
+
+
+def _plain(name: str, run: Callable[[], np.ndarray | Arrays]) -> tuple[str, Callable[[], Call]]:
+    return name, partial(Call, run, lambda result: result)
+
+
+@candidates.register
+def argmax(case: ArgmaxCase, x: np.ndarray) -> Candidates:
+    pool, origins = case.pool, corners(case.pool)
+    (first, _), *others = taps(pool)
+
+    def run() -> Arrays:
+        padded = np.pad(x, pool.pads, constant_values=-np.inf) if any(pool.padding) else x
+        best, place = padded[first].copy(), np.zeros(pool.out_shape, np.int32)
+        for cells, offset in others:
+            # Offsets rise, so a maximum can stand in for a masked store, which mispredicts.
+            np.maximum(place, (padded[cells] > best) * np.int32(offset), out=place)
+            np.maximum(best, padded[cells], out=best)
+        return best, np.add(place, origins, out=place)
+
+    yield _plain("slices", run)
+
+
+@candidates.register
+def routing(case: RoutingCase, values: np.ndarray, indices: np.ndarray) -> Candidates:
+    flat, source = flat_offsets(case.pool, indices).ravel(), values.ravel()
+
+    def scatter(write: Callable[..., None]) -> np.ndarray:
+        result = np.zeros(case.out_shape, values.dtype)
+        write(result.ravel(), flat, source)
+        return result
+
+    if case.gathers:
+        yield _plain("take", partial(source.take, flat.reshape(case.out_shape)))
+    elif case.op == "max_unpool":
+        yield _plain("assignment", partial(scatter, np.ndarray.__setitem__))
+    else:
+        yield _plain("add.at", partial(scatter, np.add.at))
+
+
+@candidates.register
+def average_gradient(case: AverageGradientCase, dy: np.ndarray) -> Candidates:
+    pool, (rows, columns) = case.pool, (w.astype(dy.dtype) for w in case.weights())
+
+    def by_matrices() -> np.ndarray:
+        if not pool.channels_last:
+            return rows.T @ (dy.reshape(-1, len(columns)) @ columns).reshape(*dy.shape[:3], -1)
+        return (rows.T @ (columns.T @ dy).reshape(*dy.shape[:2], -1)).reshape(pool.shape)
+
+    def by_broadcasting(shape: Ints, axes: Ints) -> np.ndarray:
+        shares = dy.reshape([1 if axis in axes else n for axis, n in enumerate(shape)])
+        shares = shares / math.prod(shape[axis] for axis in axes)
+        return np.broadcast_to(shares, shape).copy().reshape(pool.shape)
+
+    yield _plain("matmul", by_matrices)
+    if reduction := pool.as_reduction():
+        yield _plain("broadcast", partial(by_broadcasting, *reduction))
+
+
+def _copy_candidates(case: CopyCase, arrays: Arrays, axis: int) -> dict[str, Callable[[], Arrays]]:
+    if case.op == "concat":
+        return {"concatenate": lambda: [np.concatenate(arrays, axis)]}
+    length = arrays[0].shape[axis] // case.count
+    cuts = [(*[slice(None)] * axis, slice(i * length, (i + 1) * length)) for i in range(case.count)]
+    return {"slices": lambda: [arrays[0][cut].copy() for cut in cuts]}
+
+
+@candidates.register
+def copy(case: CopyCase, *arrays: np.ndarray) -> Candidates:
+    def read(results: Arrays) -> Arrays:
+        return [y.view(case.dtype).reshape(case.out_shapes[0]) for y in results]
+
+    yield from (_plain(*pair) for pair in _copy_candidates(case, arrays, case.axis).items())
+    if case.dtype.itemsize < case.width <= 16:
+        # With a piece's row as one element, the inner loop runs down the rows and not along one.
+        rows = math.prod(case.piece_shape[: case.axis])
+        records = [array.reshape(rows, -1).view(f"V{case.width}") for array in arrays]
+        for name, run in _copy_candidates(case, records, 1).items():
+            yield f"{name} of records", partial(Call, run, read)
+
+
+def _softsign(x: np.ndarray) -> np.ndarray:
+    y = np.abs(x)
+    y += 1
+    return np.divide(x, y, out=y)
+
+
+def _leaky_relu(x: np.ndarray) -> np.ndarray:
+    y = x * ALPHA
+    return np.maximum(x, y, out=y)
+
+
+def _logit(x: np.ndarray) -> np.ndarray:
+    y = 1 - x
+    return np.log(np.divide(x, y, out=y), out=y)
+
+
+def _mish(x: np.ndarray) -> np.ndarray:
+    y = np.exp(x)
+    y += 1  # `log` is vectorised on CPUs where `log1p` is not
+    return np.multiply(x, np.tanh(np.log(y, out=y), out=y), out=y)
+
+
+ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "relu": lambda x: np.maximum(x, 0),
+    "softsign": _softsign,
+    "brelu": lambda x: x.clip(0, T_MAX),
+    "leaky_relu": _leaky_relu,
+    "thresholded_relu": lambda x: x * (x > THRESHOLD),
+    "logit": _logit,
+    "mish": _mish,
+}
+
+
+@candidates.register
+def activation(case: ActivationCase, x: np.ndarray) -> Candidates:
+    function = ACTIVATIONS.get(case.function) or getattr(np, case.function)
+    yield _plain(case.function, partial(function, x))

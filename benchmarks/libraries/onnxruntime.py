@@ -1,15 +1,30 @@
 """ONNX Runtime: small graphs with all optimisations on, their input and output bound in advance."""
 
+import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-from onnx import TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from ..case import Case
-from ..memory import aligned_empty
-from . import Call, Candidates
+from ..cases import (
+    ActivationCase,
+    ArgmaxCase,
+    Arrays,
+    CopyCase,
+    Ints,
+    PoolCase,
+    RoutingCase,
+)
+from ..cases.activations import ALPHA, T_MAX, THRESHOLD
+from ..cases.indices import flat_offsets, plane_offsets
+from ..memory import aligned_copy, aligned_empty
+from . import Call, Candidates, by_kind_of_case
+
+candidates = by_kind_of_case()
 
 # An operator, its attributes, and its constant inputs.
 Step = tuple[str, dict[str, Any], tuple[np.ndarray, ...]]
@@ -25,33 +40,56 @@ def setup(threads: int) -> str:
     return ort.__version__
 
 
-def _build(case: Case, x: np.ndarray, out_shape: tuple[int, ...], steps: list[Step]) -> Call:
-    names = ["x", *(f"t{i}" for i in range(len(steps) - 1)), "y"]
-    nodes, constants = [], []
-    for i, (op, attributes, arrays) in enumerate(steps):
-        extra = [numpy_helper.from_array(array, f"c{i}_{j}") for j, array in enumerate(arrays)]
-        inputs = [names[i], *(tensor.name for tensor in extra)]
-        nodes.append(helper.make_node(op, inputs, [names[i + 1]], **attributes))
-        constants += extra
-    code = helper.np_dtype_to_tensor_dtype(case.dtype)
-    source = helper.make_tensor_value_info("x", code, x.shape)
-    result = helper.make_tensor_value_info("y", code, out_shape)
-    graph = helper.make_graph(nodes, "case", [source], [result], constants)
+def _session(
+    nodes: list[NodeProto],
+    inputs: dict[str, np.ndarray],
+    outputs: dict[str, np.ndarray],
+    constants: dict[str, np.ndarray],
+    read: Callable[..., np.ndarray | Arrays] = lambda *outputs: outputs,
+) -> Call:
+    def code(array: np.ndarray) -> int:
+        return helper.np_dtype_to_tensor_dtype(array.dtype)
+
+    ends = (
+        [helper.make_tensor_value_info(name, code(a), a.shape) for name, a in arrays.items()]
+        for arrays in (inputs, outputs)
+    )
+    tensors = [numpy_helper.from_array(array, name) for name, array in constants.items()]
+    graph = helper.make_graph(nodes, "case", *ends, tensors)
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
     session = ort.InferenceSession(model.SerializeToString(), _options, ["CPUExecutionProvider"])
-    out = aligned_empty(out_shape, case.dtype)
     binding = session.io_binding()
-    binding.bind_input("x", "cpu", 0, code, x.shape, x.ctypes.data)
-    binding.bind_output("y", "cpu", 0, code, out_shape, out.ctypes.data)
-    return Call(partial(session.run_with_iobinding, binding), lambda _: out.reshape(case.out_shape))
+    for bind, arrays in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
+        for name, array in arrays.items():
+            bind(name, "cpu", 0, code(array), array.shape, array.ctypes.data)
+    run = partial(session.run_with_iobinding, binding)
+    run.arrays = (inputs, outputs)  # the binding holds only their addresses
+    return Call(run, lambda _: read(*outputs.values()))
 
 
-def _geometry(case: Case) -> dict[str, Any]:
+def _chain(steps: list[Step]) -> tuple[list[NodeProto], dict[str, np.ndarray]]:
+    """Nodes from "x" to "y", and their constants."""
+    names = ["x", *(f"t{i}" for i in range(len(steps) - 1)), "y"]
+    nodes, constants = [], {}
+    for i, (op, attributes, arrays) in enumerate(steps):
+        extra = {f"c{i}_{j}": array for j, array in enumerate(arrays)}
+        nodes.append(helper.make_node(op, [names[i], *extra], [names[i + 1]], **attributes))
+        constants |= extra
+    return nodes, constants
+
+
+def _build(case: PoolCase, x: np.ndarray, out_shape: Ints, steps: list[Step]) -> Call:
+    nodes, constants = _chain(steps)
+    out = aligned_empty(out_shape, case.dtype)
+    return _session(nodes, {"x": x}, {"y": out}, constants, lambda y: y.reshape(case.out_shape))
+
+
+def _geometry(case: PoolCase) -> dict[str, Any]:
     return {"kernel_shape": case.size, "strides": case.stride, "pads": case.padding * 2}
 
 
-def _pooling(case: Case) -> list[Step]:
+def _pooling(case: PoolCase) -> list[Step]:
     op = "MaxPool" if case.reducer == "max" else "AveragePool"
     step = (op, _geometry(case), ()) if case.kind == "window" else (f"Global{op}", {}, ())
     if not case.channels_last:
@@ -61,7 +99,7 @@ def _pooling(case: Case) -> list[Step]:
     return [before, step, ("Transpose", {"perm": case.from_first}, ())]
 
 
-def _widened(case: Case, steps: list[Step]) -> list[Step]:
+def _widened(case: PoolCase, steps: list[Step]) -> list[Step]:
     """Go through float32 where the CPU provider has no kernel for the dtype."""
     if case.dtype.name.startswith("float") or (case.dtype_name, case.reducer) == ("uint8", "max"):
         return steps
@@ -70,7 +108,7 @@ def _widened(case: Case, steps: list[Step]) -> list[Step]:
     return [("Cast", {"to": TensorProto.FLOAT}, ()), *steps, *rounding, back]
 
 
-def _quantized(case: Case) -> Step:
+def _quantized(case: PoolCase) -> Step:
     domain = {"domain": "com.microsoft"}
     unit = (np.array(1, np.float32), np.array(0, np.uint8)) * 2
     options = {**domain, "channels_last": int(case.channels_last)}
@@ -79,7 +117,8 @@ def _quantized(case: Case) -> Step:
     return "QLinearAveragePool", {**options, **_geometry(case)}, unit
 
 
-def candidates(case: Case, x: np.ndarray) -> Candidates:
+@candidates.register
+def pooling(case: PoolCase, x: np.ndarray) -> Candidates:
     forms = {"global": case} if case.kind == "global" else {}
     if window := case.as_window():
         forms["pool"] = window
@@ -98,3 +137,97 @@ def candidates(case: Case, x: np.ndarray) -> Candidates:
         steps = _widened(case, [(op, {}, (np.array(axes, np.int64),))])
         kept = tuple(1 if axis in axes else n for axis, n in enumerate(shape))
         yield "reduce", partial(_build, case, x.reshape(shape), kept, steps)
+
+
+def _argmax(pool: PoolCase, form: PoolCase, x: np.ndarray) -> Call:
+    """Its indices count cells of the whole tensor that `MaxPool` is given."""
+    first = replace(form, channels_last=False)
+    nodes, _ = _chain(_pooling(form))
+    next(node for node in nodes if node.op_type == "MaxPool").output.append("i")
+    outputs = {
+        "y": aligned_empty(form.out_shape, x.dtype),
+        "i": aligned_empty(first.out_shape, np.dtype(np.int64)),
+    }
+
+    def read(y: np.ndarray, flat: np.ndarray) -> Arrays:
+        indices = plane_offsets(first if form is pool else pool, flat).transpose(form.from_first)
+        return [y.reshape(pool.out_shape), indices.reshape(pool.out_shape)]
+
+    return _session(nodes, {"x": x.reshape(form.shape)}, outputs, {}, read)
+
+
+@candidates.register
+def argmax(case: ArgmaxCase, x: np.ndarray) -> Candidates:
+    yield "pool", partial(_argmax, case.pool, case.pool, x)
+    if case.pool.channels_last:
+        yield "pool, channels as an axis", partial(_argmax, case.pool, case.pool.as_planes(), x)
+
+
+@candidates.register
+def routing(case: RoutingCase, values: np.ndarray, indices: np.ndarray) -> Candidates:
+    flat, cells = aligned_copy(flat_offsets(case.pool, indices)), math.prod(case.pool.shape)
+
+    def build(
+        node: NodeProto, x: np.ndarray, i: np.ndarray, shape: Ints, **constants: np.ndarray
+    ) -> Call:
+        outputs = {"y": aligned_empty(shape, x.dtype)}
+        return _session(
+            [node], {"x": x, "i": i}, outputs, constants, lambda y: y.reshape(case.out_shape)
+        )
+
+    vectors = (values.ravel(), flat.ravel())
+    if case.gathers:
+        for op in ("Gather", "GatherElements"):
+            yield (
+                op,
+                partial(build, helper.make_node(op, ["x", "i"], ["y"]), *vectors, (flat.size,)),
+            )
+        return
+    reduction = "none" if case.op == "max_unpool" else "add"
+    node = helper.make_node("ScatterElements", ["zeros", "i", "x"], ["y"], reduction=reduction)
+    yield (
+        "ScatterElements",
+        partial(build, node, *vectors, (cells,), zeros=np.zeros(cells, values.dtype)),
+    )
+    if case.op == "max_unpool":
+        form = case.pool.as_planes() if case.pool.channels_last else case.pool
+        node = helper.make_node("MaxUnpool", ["x", "i"], ["y"], **_geometry(form))
+        yield (
+            "MaxUnpool",
+            partial(build, node, *(a.reshape(form.out_shape) for a in vectors), form.shape),
+        )
+
+
+@candidates.register
+def copy(case: CopyCase, *arrays: np.ndarray) -> Candidates:
+    inputs = {f"x{i}": array for i, array in enumerate(arrays)}
+    outputs = {f"y{i}": aligned_empty(shape, case.dtype) for i, shape in enumerate(case.out_shapes)}
+    count = {"num_outputs": case.count} if case.op == "split" else {}
+    node = helper.make_node(case.op.title(), list(inputs), list(outputs), axis=case.axis, **count)
+    yield node.op_type, partial(_session, [node], inputs, outputs, {})
+
+
+def _activation(case: ActivationCase, x: np.ndarray) -> Call:
+    zero, one, t_max = (np.array(value, case.dtype) for value in (0, 1, T_MAX))
+    steps: dict[str, list[Step]] = {
+        "expm1": [("Exp", {}, ()), ("Sub", {}, (one,))],
+        "brelu": [("Clip", {}, (zero, t_max))],
+        "leaky_relu": [("LeakyRelu", {"alpha": ALPHA}, ())],
+        "thresholded_relu": [("ThresholdedRelu", {"alpha": THRESHOLD}, ())],
+    }
+    if case.function == "logit":  # it reads x twice, so it is no chain
+        wiring = [
+            ("Sub", ["one", "x"], "rest"),
+            ("Div", ["x", "rest"], "odds"),
+            ("Log", ["odds"], "y"),
+        ]
+        nodes = [helper.make_node(op, sources, [result]) for op, sources, result in wiring]
+        constants = {"one": one}
+    else:
+        nodes, constants = _chain(steps.get(case.function, [(case.function.title(), {}, ())]))
+    return _session(nodes, {"x": x}, {"y": aligned_empty(x.shape, x.dtype)}, constants)
+
+
+@candidates.register
+def activation(case: ActivationCase, x: np.ndarray) -> Candidates:
+    yield case.function, partial(_activation, case, x)

@@ -5,8 +5,12 @@ from functools import partial
 import cv2
 import numpy as np
 
-from ..case import Case
-from . import Call, Candidates
+from ..cases import (
+    PoolCase,
+)
+from . import Call, Candidates, by_kind_of_case
+
+candidates = by_kind_of_case()
 
 
 def setup(threads: int) -> str:
@@ -23,7 +27,8 @@ def _halve_volume(volume: np.ndarray) -> np.ndarray:
     return cv2.addWeighted(pairs[:, 0], 0.5, pairs[:, 1], 0.5, 0)
 
 
-def candidates(case: Case, x: np.ndarray) -> Candidates:
+@candidates.register
+def pooling(case: PoolCase, x: np.ndarray) -> Candidates:
     call = partial(Call, read=lambda y: y.reshape(case.out_shape))
     image = x.squeeze()
     if case.reducer == "avg" and case.as_reduction():

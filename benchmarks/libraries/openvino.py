@@ -1,5 +1,6 @@
 """OpenVINO's CPU plugin, tuned for latency, reading the input in place."""
 
+import math
 from collections.abc import Callable
 from functools import cache, partial
 
@@ -7,8 +8,20 @@ import numpy as np
 import openvino as ov
 from openvino import opset13 as ops
 
-from ..case import Case
-from . import Call, Candidates
+from ..cases import (
+    ActivationCase,
+    ArgmaxCase,
+    Arrays,
+    CopyCase,
+    PoolCase,
+    RoutingCase,
+)
+from ..cases.activations import ALPHA, T_MAX, THRESHOLD
+from ..cases.indices import flat_offsets
+from ..memory import aligned_copy
+from . import Call, Candidates, by_kind_of_case
+
+candidates = by_kind_of_case()
 
 Graph = Callable[[ov.Node], ov.Node]
 
@@ -27,24 +40,36 @@ def setup(threads: int) -> str:
     return ov.__version__
 
 
-def _build(case: Case, x: np.ndarray, graph: Graph) -> Call:
-    if case.dtype_name == "bfloat16":
-        tensor = ov.Tensor(x.view(np.float16), ov.Shape(x.shape), ov.Type.bf16)
-    else:
-        tensor = ov.Tensor(x, shared_memory=True)
-    source = ops.parameter(x.shape, tensor.element_type)
-    request = (
-        _core().compile_model(ov.Model([graph(source)], [source]), "CPU").create_infer_request()
-    )
-    request.set_input_tensor(tensor)
+def _tensor(x: np.ndarray) -> ov.Tensor:
+    if x.dtype.name == "bfloat16":
+        return ov.Tensor(x.view(np.float16), ov.Shape(x.shape), ov.Type.bf16)
+    return ov.Tensor(x, shared_memory=True)
+
+
+def _compile(
+    graph: Callable[..., list[ov.Node]],
+    *inputs: np.ndarray,
+    read: Callable[..., np.ndarray | Arrays] = lambda *outputs: outputs,
+) -> Call:
+    tensors = [_tensor(x) for x in inputs]
+    sources = [ops.parameter(tensor.shape, tensor.element_type) for tensor in tensors]
+    model = ov.Model(graph(*sources), sources)
+    request = _core().compile_model(model, "CPU").create_infer_request()
+    for position, tensor in enumerate(tensors):
+        request.set_input_tensor(position, tensor)
     # The base class's method skips the wrapper's dispatch on the kind of input.
     run = partial(ov._pyopenvino.InferRequest.infer, request, {}, True, False)
-    return Call(
-        run, lambda _: request.get_output_tensor().data.view(case.dtype).reshape(case.out_shape)
+    run.inputs = inputs  # the request may hold only their addresses
+    return Call(run, lambda _: read(*(tensor.data for tensor in request.output_tensors)))
+
+
+def _build(case: PoolCase, x: np.ndarray, graph: Graph) -> Call:
+    return _compile(
+        lambda node: [graph(node)], x, read=lambda y: y.view(case.dtype).reshape(case.out_shape)
     )
 
 
-def _pool(case: Case, node: ov.Node) -> ov.Node:
+def _pool(case: PoolCase, node: ov.Node) -> ov.Node:
     if case.channels_last:
         node = ops.transpose(node, np.array(case.to_first))
     pads = list(case.padding)
@@ -60,11 +85,12 @@ def _pool(case: Case, node: ov.Node) -> ov.Node:
     return ops.transpose(result, np.array(case.from_first)) if case.channels_last else result
 
 
-def _in_float(case: Case, graph: Graph, node: ov.Node) -> ov.Node:
+def _in_float(case: PoolCase, graph: Graph, node: ov.Node) -> ov.Node:
     return ops.convert(ops.round(graph(ops.convert(node, np.float32))), case.dtype)
 
 
-def candidates(case: Case, x: np.ndarray) -> Candidates:
+@candidates.register
+def pooling(case: PoolCase, x: np.ndarray) -> Candidates:
     forms = {} if case.kind == "window" else {"adaptive": case}
     if window := case.as_window():
         forms["pool"] = window
@@ -80,3 +106,63 @@ def candidates(case: Case, x: np.ndarray) -> Candidates:
         yield name, partial(build, graph)
         if case.is_integer and case.reducer == "avg":
             yield f"{name} in float32", partial(build, partial(_in_float, case, graph))
+
+
+@candidates.register
+def argmax(case: ArgmaxCase, x: np.ndarray) -> Candidates:
+    pool, pads = case.pool, list(case.pool.padding)
+
+    def graph(node: ov.Node) -> list[ov.Node]:
+        if pool.channels_last:
+            node = ops.transpose(node, np.array(pool.to_first))
+        geometry = (list(pool.stride), [1] * pool.rank, pads, pads, list(pool.size))
+        y, indices = ops.max_pool(node, *geometry, index_element_type="i32", axis=2).outputs()
+        if pool.channels_last:
+            y = ops.transpose(y, np.array(pool.from_first)).output(0)
+        return [y, indices]
+
+    yield "pool", partial(_compile, graph, x, read=lambda y, i: [y, i.transpose(pool.from_first)])
+
+
+@candidates.register
+def routing(case: RoutingCase, values: np.ndarray, indices: np.ndarray) -> Candidates:
+    def graph(source: ov.Node, flat: ov.Node) -> list[ov.Node]:
+        if case.gathers:
+            return [ops.gather(source, flat, np.int32(0))]
+        zeros = ops.constant(np.zeros(math.prod(case.out_shape), values.dtype))
+        reduction = "none" if case.op == "max_unpool" else "sum"
+        return [ops.scatter_elements_update(zeros, flat, source, np.int32(0), reduction)]
+
+    flat = aligned_copy(flat_offsets(case.pool, indices).astype(np.int32).ravel())
+    name = "gather" if case.gathers else "scatter"
+    yield (
+        name,
+        partial(_compile, graph, values.ravel(), flat, read=lambda y: y.reshape(case.out_shape)),
+    )
+
+
+@candidates.register
+def copy(case: CopyCase, *arrays: np.ndarray) -> Candidates:
+    def graph(*nodes: ov.Node) -> list[ov.Node]:
+        if case.op == "concat":
+            return [ops.concat(list(nodes), case.axis)]
+        return ops.split(nodes[0], np.int32(case.axis), case.count).outputs()
+
+    yield case.op, partial(_compile, graph, *arrays)
+
+
+ACTIVATIONS: dict[str, Graph] = {
+    "expm1": lambda x: ops.subtract(ops.exp(x), np.float32(1)),
+    "brelu": lambda x: ops.clamp(x, 0.0, T_MAX),
+    "leaky_relu": lambda x: ops.prelu(x, np.float32([ALPHA])),
+    "thresholded_relu": lambda x: ops.select(
+        ops.greater(x, np.float32(THRESHOLD)), x, np.float32(0)
+    ),
+    "logit": lambda x: ops.log(ops.divide(x, ops.subtract(np.float32(1), x))),
+}
+
+
+@candidates.register
+def activation(case: ActivationCase, x: np.ndarray) -> Candidates:
+    graph = ACTIVATIONS.get(case.function) or getattr(ops, case.function)
+    yield case.function, partial(_compile, lambda node: [graph(node)], x)

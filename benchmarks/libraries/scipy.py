@@ -6,15 +6,19 @@ import numpy as np
 import scipy
 from scipy import ndimage
 
-from ..case import Case
-from . import Call, Candidates
+from ..cases import (
+    PoolCase,
+)
+from . import Call, Candidates, by_kind_of_case
+
+candidates = by_kind_of_case()
 
 
 def setup(threads: int) -> str:
     return scipy.__version__
 
 
-def _block_average(case: Case, x: np.ndarray) -> np.ndarray:
+def _block_average(case: PoolCase, x: np.ndarray) -> np.ndarray:
     """Filter and thin out one axis at a time, so that later axes have less to do."""
     for axis, size in zip(case.axes, case.size, strict=True):
         x = ndimage.uniform_filter1d(x, size, axis, output=np.float32)
@@ -22,7 +26,8 @@ def _block_average(case: Case, x: np.ndarray) -> np.ndarray:
     return x.astype(case.dtype)
 
 
-def candidates(case: Case, x: np.ndarray) -> Candidates:
+@candidates.register
+def pooling(case: PoolCase, x: np.ndarray) -> Candidates:
     call = partial(Call, read=np.asarray)
     if case.reducer == "max" and case.out_spatial == case.spatial:
         # Repeating the edge cell changes no maximum.

@@ -6,15 +6,20 @@ from importlib.metadata import version
 import numpy as np
 import tinybrain
 
-from ..case import Case
-from . import Call, Candidates
+from ..cases import (
+    PoolCase,
+)
+from . import Call, Candidates, by_kind_of_case
+
+candidates = by_kind_of_case()
 
 
 def setup(threads: int) -> str:
     return version("tinybrain")
 
 
-def candidates(case: Case, x: np.ndarray) -> Candidates:
+@candidates.register
+def pooling(case: PoolCase, x: np.ndarray) -> Candidates:
     if case.reducer != "avg" or not case.as_reduction():
         return
     # It wants Fortran order with channels last. Reversing the pooled axes gives that for free,

@@ -1,5 +1,6 @@
-"""PyTorch in eager mode: its own pooling, oneDNN's, and reductions."""
+"""PyTorch in eager mode: its own operators, oneDNN's, and reductions."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -7,8 +8,19 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ..case import Case
-from . import Call, Candidates
+from ..cases import (
+    ActivationCase,
+    ArgmaxCase,
+    AverageGradientCase,
+    CopyCase,
+    PoolCase,
+    RoutingCase,
+)
+from ..cases.activations import ALPHA, T_MAX, THRESHOLD
+from ..cases.indices import flat_offsets
+from . import Call, Candidates, by_kind_of_case
+
+candidates = by_kind_of_case()
 
 Function = Callable[[torch.Tensor], torch.Tensor]
 
@@ -25,7 +37,7 @@ def _tensor(x: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(x)
 
 
-def _array(case: Case, y: torch.Tensor) -> np.ndarray:
+def _array(case: PoolCase, y: torch.Tensor) -> np.ndarray:
     if y.dtype == torch.bfloat16:
         return y.view(torch.int16).numpy().view(case.dtype)
     return y.numpy()
@@ -39,7 +51,7 @@ def _in_onednn(function: Function) -> Function:
     return lambda x: function(x.to_mkldnn()).to_dense()
 
 
-def _pooling(case: Case) -> Function:
+def _pooling(case: PoolCase) -> Function:
     name = f"{case.reducer}_pool{case.rank}d"
     if case.kind != "window":
         return partial(getattr(functional, f"adaptive_{name}"), output_size=case.out_spatial)
@@ -48,7 +60,7 @@ def _pooling(case: Case) -> Function:
     return partial(getattr(functional, name), **geometry, **options)
 
 
-def _pool(case: Case, form: Case, x: np.ndarray, function: Function) -> Call:
+def _pool(case: PoolCase, form: PoolCase, x: np.ndarray, function: Function) -> Call:
     # PyTorch takes N, C, ... always, and finds the memory order from the strides.
     tensor = _tensor(x).view(form.shape).permute(form.to_first)
     return Call(
@@ -57,7 +69,8 @@ def _pool(case: Case, form: Case, x: np.ndarray, function: Function) -> Call:
     )
 
 
-def candidates(case: Case, x: np.ndarray) -> Candidates:
+@candidates.register
+def pooling(case: PoolCase, x: np.ndarray) -> Candidates:
     widen = _in_float if case.is_integer and case.reducer == "avg" else lambda function: function
     forms = {} if case.kind == "window" else {"adaptive": case}
     if window := case.as_window():
@@ -80,3 +93,107 @@ def candidates(case: Case, x: np.ndarray) -> Candidates:
             # Halving bilinearly averages 2x2 blocks, and has a uint8 kernel.
             halve = partial(functional.interpolate, size=case.out_spatial, mode="bilinear")
             yield "interpolate", partial(_pool, case, case, x, halve)
+
+
+def _channels_first(pool: PoolCase, x: np.ndarray) -> torch.Tensor:
+    return _tensor(x).permute(pool.to_first)
+
+
+def _in_memory_order(pool: PoolCase, y: torch.Tensor) -> np.ndarray:
+    return y.numpy().transpose(pool.from_first)
+
+
+def _spatial_call(
+    pool: PoolCase, function: Callable[..., torch.Tensor], *arguments: object
+) -> Call:
+    return Call(partial(function, *arguments), partial(_in_memory_order, pool))
+
+
+@candidates.register
+def argmax(case: ArgmaxCase, x: np.ndarray) -> Candidates:
+    run = partial(_pooling(case.pool), _channels_first(case.pool, x), return_indices=True)
+    yield "pool", partial(Call, run, lambda pair: [_in_memory_order(case.pool, y) for y in pair])
+
+
+@candidates.register
+def routing(case: RoutingCase, values: np.ndarray, indices: np.ndarray) -> Candidates:
+    pool, aten = case.pool, torch.ops.aten
+    source, places = _channels_first(pool, values), _channels_first(pool, indices)
+    call = partial(_spatial_call, pool)
+    if case.op == "max_unpool":
+        yield "max_unpool2d", partial(call, aten.max_unpool2d.default, source, places, pool.spatial)
+    elif case.op == "max_pool_grad":
+        x = _channels_first(pool, np.zeros(pool.shape, pool.dtype))  # for its shape and strides
+        geometry = (pool.size, pool.stride, pool.padding, (1, 1), False)
+        backward = aten.max_pool2d_with_indices_backward.default
+        yield "backward", partial(call, backward, source, x, *geometry, places)
+
+    # Autograd's own gradient of unpooling is this gather along the planes.
+    axis, flat = pool.axes[0], _tensor(flat_offsets(pool, indices).ravel())
+    rows, row_indices = (_tensor(a).flatten(axis, axis + 1) for a in (values, indices))
+    unpooled = pool.arrange(*pool.dims[:2], (math.prod(pool.spatial),))
+    scatter = torch.Tensor.scatter_ if case.op == "max_unpool" else torch.Tensor.scatter_add_
+    runs: dict[str, Callable[[], torch.Tensor]] = (
+        {
+            "gather": partial(torch.gather, rows, axis, row_indices),
+            "index_select": partial(torch.index_select, rows.view(-1), 0, flat),
+        }
+        if case.gathers
+        else {
+            "scatter": lambda: scatter(torch.zeros(unpooled), axis, row_indices, rows),
+            "flat scatter": lambda: scatter(torch.zeros(unpooled).view(-1), 0, flat, rows.view(-1)),
+        }
+    )
+    for name, run in runs.items():
+        yield name, partial(Call, run, lambda y: y.numpy().reshape(case.out_shape))
+
+
+@candidates.register
+def average_gradient(case: AverageGradientCase, dy: np.ndarray) -> Candidates:
+    pool, aten = case.pool, torch.ops.aten
+    source, x = _channels_first(pool, dy), _channels_first(pool, np.zeros(pool.shape, pool.dtype))
+    call = partial(_spatial_call, pool)
+    if pool.kind != "window":
+        yield (
+            "adaptive backward",
+            partial(call, aten._adaptive_avg_pool2d_backward.default, source, x),
+        )
+    if window := pool.as_window():
+        geometry = (window.size, window.stride, window.padding, False, False, None)
+        yield "backward", partial(call, aten.avg_pool2d_backward.default, source, x, *geometry)
+    if math.prod(pool.out_spatial) == 1:
+        cells = math.prod(pool.spatial)
+        yield "expand", partial(call, lambda: torch.empty_like(x).copy_(source / cells))
+
+
+@candidates.register
+def copy(case: CopyCase, *arrays: np.ndarray) -> Candidates:
+    tensors = [_tensor(array) for array in arrays]
+    if case.op == "concat":
+        yield "cat", partial(Call, partial(torch.cat, tensors, case.axis), torch.Tensor.numpy)
+        return
+    x, sizes = tensors[0], [case.piece_shape[case.axis]] * case.count
+    call = partial(Call, read=lambda pieces: [piece.numpy() for piece in pieces])
+    yield (
+        "split_with_sizes_copy",
+        partial(call, partial(torch.split_with_sizes_copy, x, sizes, case.axis)),
+    )
+    yield (
+        "split, contiguous",
+        partial(call, lambda: [y.contiguous() for y in x.split(sizes, case.axis)]),
+    )
+
+
+ACTIVATIONS: dict[str, Function] = {
+    "softsign": functional.softsign,
+    "brelu": partial(torch.clamp, min=0.0, max=T_MAX),
+    "leaky_relu": partial(functional.leaky_relu, negative_slope=ALPHA),
+    "thresholded_relu": partial(torch.threshold, threshold=THRESHOLD, value=0.0),
+    "mish": functional.mish,
+}
+
+
+@candidates.register
+def activation(case: ActivationCase, x: np.ndarray) -> Candidates:
+    function = ACTIVATIONS.get(case.function) or getattr(torch, case.function)
+    yield case.function, partial(Call, partial(function, _tensor(x)), torch.Tensor.numpy)

@@ -1,6 +1,8 @@
 """XNNPACK, as LiteRT's delegate on a one-operator model, timing `invoke` alone."""
 
 import math
+import struct
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -10,8 +12,22 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
-from ..case import Case, Ints
-from . import Call, Candidates
+from ..cases import (
+    EXACT,
+    SAME_PADDING,
+    ActivationCase,
+    ArgmaxCase,
+    Arrays,
+    CopyCase,
+    Ints,
+    PoolCase,
+    RoutingCase,
+)
+from ..cases.activations import ALPHA
+from ..cases.indices import corners
+from . import Call, Candidates, by_kind_of_case
+
+candidates = by_kind_of_case()
 
 Op = schema.BuiltinOperator
 
@@ -34,30 +50,51 @@ def _tensor(shape: Ints, dtype: np.dtype, buffer: int = 0) -> schema.TensorT:
     return tensor
 
 
-def _model(x: np.ndarray, out_shape: Ints, op: int, options: Any, axes: Ints) -> bytes:
+def _model(
+    inputs: Arrays,
+    out_shapes: Sequence[Ints],
+    op: int | str,
+    options: Any,
+    constant: np.ndarray | None,
+) -> bytes:
+    """`op` is a built-in operator, or the name of a custom one whose `options` are bytes."""
     graph, node, code = schema.SubGraphT(), schema.OperatorT(), schema.OperatorCodeT()
     model = schema.ModelT()
     model.version, model.buffers = 3, [schema.BufferT()]
-    graph.tensors = [_tensor(x.shape, x.dtype), _tensor(out_shape, x.dtype)]
-    node.inputs, node.outputs = [0], [1]
-    if axes:
+    graph.tensors = [_tensor(x.shape, x.dtype) for x in inputs]
+    graph.tensors += [_tensor(shape, inputs[0].dtype) for shape in out_shapes]
+    graph.inputs = list(range(len(inputs)))
+    graph.outputs = list(range(len(inputs), len(graph.tensors)))
+    node.inputs, node.outputs = list(graph.inputs), graph.outputs
+    if constant is not None:
         model.buffers.append(schema.BufferT())
-        model.buffers[1].data = np.array(axes, np.int32).view(np.uint8)
-        graph.tensors.append(_tensor((len(axes),), np.dtype(np.int32), buffer=1))
-        node.inputs.append(2)
-    node.builtinOptions = options
-    node.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__[:-1])
+        model.buffers[1].data = constant.reshape(-1).view(np.uint8)
+        node.inputs.insert(0 if op == Op.SPLIT else 1, len(graph.tensors))
+        graph.tensors.append(_tensor(constant.shape, constant.dtype, buffer=1))
+    if isinstance(op, str):
+        code.customCode, node.customOptions, op = op, np.frombuffer(options, np.uint8), Op.CUSTOM
+    elif options is not None:
+        node.builtinOptions = options
+        node.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__[:-1])
     code.builtinCode = code.deprecatedBuiltinCode = op
-    graph.inputs, graph.outputs, graph.operators = [0], [1], [node]
-    model.operatorCodes, model.subgraphs = [code], [graph]
+    graph.operators, model.operatorCodes, model.subgraphs = [node], [code], [graph]
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())
 
 
-def _build(case: Case, x: np.ndarray, model: bytes, same: bool) -> Call:
+def _build(
+    inputs: Arrays,
+    out_shapes: Sequence[Ints],
+    op: int | str,
+    options: Any = None,
+    constant: np.ndarray | None = None,
+    *,
+    read: Callable[..., np.ndarray | Arrays] = lambda *outputs: outputs,
+    variant: str = EXACT,
+) -> Call:
     interpreter = Interpreter(
-        model_content=model,
+        model_content=_model(inputs, out_shapes, op, options, constant),
         num_threads=_threads,
         experimental_default_delegate_latest_features=True,
     )
@@ -65,13 +102,13 @@ def _build(case: Case, x: np.ndarray, model: bytes, same: bool) -> Call:
     # LiteRT falls back on its own kernels without a word.
     if not any(op["op_name"] == "DELEGATE" for op in interpreter._get_ops_details()):
         raise NotImplementedError("the XNNPACK delegate did not take the node")
-    interpreter.set_tensor(0, x)
-    return Call(
-        interpreter.invoke, lambda _: interpreter.get_tensor(1).reshape(case.out_shape), same
-    )
+    for position, x in enumerate(inputs):
+        interpreter.set_tensor(position, x)
+    outputs = range(len(inputs), len(inputs) + len(out_shapes))
+    return Call(interpreter.invoke, lambda _: read(*map(interpreter.get_tensor, outputs)), variant)
 
 
-def _pool(case: Case, form: Case, x: np.ndarray) -> Call:
+def _pool(case: PoolCase, form: PoolCase, x: np.ndarray) -> Call:
     same = any(form.padding)
     lengths = tuple(-(-n // s) for n, s in zip(form.spatial, form.stride, strict=True))
     if same and lengths != form.out_spatial:
@@ -84,18 +121,28 @@ def _pool(case: Case, form: Case, x: np.ndarray) -> Call:
     batch, channels = form.dims[:2] if form.channels_last else (math.prod(form.dims[:2]), 1)
     x = x.reshape(batch, *form.spatial, channels)
     op = Op.MAX_POOL_2D if case.reducer == "max" else Op.AVERAGE_POOL_2D
-    return _build(case, x, _model(x, (batch, *form.out_spatial, channels), op, options, ()), same)
+    return _build(
+        [x],
+        [(batch, *form.out_spatial, channels)],
+        op,
+        options,
+        read=lambda y: y.reshape(case.out_shape),
+        variant=SAME_PADDING if same else EXACT,
+    )
 
 
-def _reduce(case: Case, x: np.ndarray, axes: Ints) -> Call:
+def _reduce(case: PoolCase, x: np.ndarray, axes: Ints) -> Call:
     options = schema.ReducerOptionsT()
     options.keepDims = True
     kept = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
     op = Op.REDUCE_MAX if case.reducer == "max" else Op.MEAN
-    return _build(case, x, _model(x, kept, op, options, axes), same=False)
+    return _build(
+        [x], [kept], op, options, np.int32(axes), read=lambda y: y.reshape(case.out_shape)
+    )
 
 
-def candidates(case: Case, x: np.ndarray) -> Candidates:
+@candidates.register
+def pooling(case: PoolCase, x: np.ndarray) -> Candidates:
     if (window := case.as_window()) and case.rank < 3:
         yield "pool", partial(_pool, case, window.as_2d() if case.rank == 1 else window, x)
     if reduction := case.as_reduction():
@@ -103,3 +150,81 @@ def candidates(case: Case, x: np.ndarray) -> Candidates:
         # XNNPACK takes six axes at most, so leading ones that are kept become one.
         merged = x.reshape(-1, *shape[axes[0] :])
         yield "reduce", partial(_reduce, case, merged, tuple(a - axes[0] + 1 for a in axes))
+
+
+def _as_images(pool: PoolCase, spatial: Ints) -> Ints:
+    if pool.channels_last:
+        return (pool.dims[0], *spatial, pool.dims[1])
+    return (math.prod(pool.dims[:2]), *spatial, 1)
+
+
+def _pool_parameters(pool: PoolCase) -> bytes:
+    """The C struct `TfLitePoolParams`, with VALID padding and no activation."""
+    return struct.pack("10i", 2, *pool.stride[::-1], *pool.size[::-1], *[0] * 5)
+
+
+# The delegate knows argmax pooling and unpooling as custom operators, for windows that tile the
+# input. Their indices count down the window's columns, in the bits of a float32 tensor.
+@candidates.register
+def argmax(case: ArgmaxCase, x: np.ndarray) -> Candidates:
+    pool = case.pool
+
+    def read(y: np.ndarray, cells: np.ndarray) -> Arrays:
+        column, row = np.divmod(cells.view(np.int32).reshape(pool.out_shape), pool.size[0])
+        return [y.reshape(pool.out_shape), corners(pool) + row * pool.spatial[1] + column]
+
+    if pool.as_reduction():
+        inputs, shapes = (
+            [x.reshape(_as_images(pool, pool.spatial))],
+            [_as_images(pool, pool.out_spatial)] * 2,
+        )
+        yield (
+            "argmax pool",
+            partial(
+                _build, inputs, shapes, "MaxPoolingWithArgmax2D", _pool_parameters(pool), read=read
+            ),
+        )
+
+
+@candidates.register
+def routing(case: RoutingCase, values: np.ndarray, indices: np.ndarray) -> Candidates:
+    pool = case.pool
+    if case.op == "max_unpool" and pool.as_reduction():
+        row, column = np.divmod(indices - corners(pool), pool.spatial[1])
+        cells = (column * pool.size[0] + row).astype(np.int32).view(np.float32)
+        inputs = [a.reshape(_as_images(pool, pool.out_spatial)) for a in (values, cells)]
+        build = partial(_build, inputs, [_as_images(pool, pool.spatial)], "MaxUnpooling2D")
+        yield "unpool", partial(build, _pool_parameters(pool), read=lambda y: y.reshape(pool.shape))
+
+
+@candidates.register
+def copy(case: CopyCase, *arrays: np.ndarray) -> Candidates:
+    # It has no 16-bit integers, but moves their bytes as well as any others.
+    dtype = np.dtype(np.uint8) if case.dtype_name == "int16" else case.dtype
+    shapes = [(*s[:-1], s[-1] * case.dtype.itemsize // dtype.itemsize) for s in case.out_shapes]
+    build = partial(
+        _build,
+        [array.view(dtype) for array in arrays],
+        shapes,
+        read=lambda *outputs: [y.view(case.dtype) for y in outputs],
+    )
+    if case.op == "concat":
+        options = schema.ConcatenationOptionsT()
+        options.axis = case.axis
+        yield "concatenation", partial(build, Op.CONCATENATION, options)
+    else:
+        options = schema.SplitOptionsT()
+        options.numSplits = case.count
+        yield "split", partial(build, Op.SPLIT, options, np.array(case.axis, np.int32))
+
+
+@candidates.register
+def activation(case: ActivationCase, x: np.ndarray) -> Candidates:
+    options = None
+    if case.function == "leaky_relu":
+        options = schema.LeakyReluOptionsT()
+        options.alpha = ALPHA
+    # It has no clamp with free bounds, but RELU6 is that kernel, and no input here is above 6.
+    name = "RELU6" if case.function == "brelu" else case.function.upper()
+    if hasattr(Op, name):
+        yield name, partial(_build, [x], [x.shape], getattr(Op, name), options)

@@ -1,14 +1,19 @@
-"""What each result must be, computed in float64 by a method that no timed call shares."""
+"""What a pooled result must be, computed in float64 by a method that no timed call shares."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .case import Case
+if TYPE_CHECKING:
+    from .pooling import PoolCase
 
 # Absolute, for inputs in [-1, 1]: enough for any order of summation, not for a narrower type.
 AVERAGE_TOLERANCE = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 
 
-def bounds(case: Case, i: int, same: bool) -> tuple[np.ndarray, np.ndarray]:
+def bounds(case: PoolCase, i: int, same: bool) -> tuple[np.ndarray, np.ndarray]:
     """Where the windows start and stop along pooled axis `i`."""
     n, m = case.spatial[i], case.out_spatial[i]
     index = np.arange(m)
@@ -20,7 +25,7 @@ def bounds(case: Case, i: int, same: bool) -> tuple[np.ndarray, np.ndarray]:
     return start.clip(0, n), (start + size).clip(0, n)
 
 
-def expected(case: Case, x: np.ndarray, same: bool = False) -> np.ndarray:
+def expected(case: PoolCase, x: np.ndarray, same: bool = False) -> np.ndarray:
     """The unrounded result; with `same`, for windows placed as SAME padding places them."""
     ufunc = np.maximum if case.reducer == "max" else np.add
     y, count = x, np.ones(())
@@ -34,17 +39,3 @@ def expected(case: Case, x: np.ndarray, same: bool = False) -> np.ndarray:
         y = np.moveaxis(ufunc.reduceat(spare, edges, axis=-1)[..., ::2], -1, axis)
         count = count * (stop - start).reshape([-1 if a == axis else 1 for a in range(x.ndim)])
     return np.ascontiguousarray(y if case.reducer == "max" else y / count)
-
-
-def disagreement(case: Case, got: np.ndarray, want: np.ndarray, strict: bool) -> str | None:
-    """Say how a result is wrong, if it is. Only `strict` fixes the rounding of integers."""
-    if got.shape != want.shape or got.dtype != case.dtype:
-        return f"gave {got.dtype} {got.shape}, not {case.dtype} {want.shape}"
-    if case.reducer == "max":
-        tolerance = 0.0
-    elif case.is_integer:
-        want, tolerance = np.rint(want), 0.0 if strict else 1.0
-    else:
-        tolerance = AVERAGE_TOLERANCE[case.dtype_name]
-    error = np.abs(got.astype(np.float64) - want).max()
-    return None if error <= tolerance else f"is off by {error:.3g} (allowed: {tolerance:g})"

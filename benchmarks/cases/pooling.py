@@ -1,21 +1,24 @@
-"""One benchmark case, described without reference to any library."""
+"""Pooling, and the other forms in which a library may be given the same problem."""
 
 from __future__ import annotations
 
 import math
-import zlib
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import ml_dtypes
 import numpy as np
 
-Ints = tuple[int, ...]
+from . import pooling_reference as reference
+from .base import EXACT, Arrays, Case, Ints, difference, join
+
 Reducer = Literal["max", "avg"]
+
+SAME_PADDING = "windows placed as SAME padding places them"
 
 
 @dataclass(frozen=True)
-class Case:
+class PoolCase(Case):
     """A pooling problem. Averages leave padding out of the divisor.
 
     Every library gets the same C-ordered array of `shape`, with both a batch and a channel axis.
@@ -98,9 +101,9 @@ class Case:
             what = f"{self.reducer} k{_brief(self.size)} s{_brief(self.stride)}"
             what += f" p{_brief(self.padding)}" if any(self.padding) else ""
         else:
-            what = f"{self.kind} {self.reducer}" + (f" to {_join(self.bins)}" if self.bins else "")
+            what = f"{self.kind} {self.reducer}" + (f" to {join(self.bins)}" if self.bins else "")
         shape = self.user_view(np.broadcast_to(0, self.shape)).shape if self.image else self.dims
-        parts = [what, _join(shape), self.user_layout]
+        parts = [what, join(shape), self.user_layout]
         parts += ["Fortran"] if self.fortran else []
         parts += [self.dtype_name] if self.dtype_name != "float32" else []
         return " ".join(parts)
@@ -119,7 +122,7 @@ class Case:
         """Undo `user_view` on a result."""
         return (result.T if self.fortran else result).reshape(self.out_shape)
 
-    def as_window(self) -> Case | None:
+    def as_window(self) -> PoolCase | None:
         """The same problem as a sliding window, unless its bins are uneven."""
         if self.kind == "window":
             return self
@@ -130,7 +133,7 @@ class Case:
         zeros = (0,) * self.rank
         return replace(self, kind="window", size=size, stride=size, padding=zeros, bins=())
 
-    def as_2d(self) -> Case:
+    def as_2d(self) -> PoolCase:
         """A one-axis window case as planes of one row: libraries tune two axes best."""
         return replace(
             self,
@@ -140,7 +143,7 @@ class Case:
             padding=(0, *self.padding),
         )
 
-    def as_planes(self) -> Case:
+    def as_planes(self) -> PoolCase:
         """A channels-last window case as one channel, with a last pooled axis of size 1."""
         return replace(
             self,
@@ -174,18 +177,33 @@ class Case:
             counts = np.multiply.outer(counts, np.minimum(starts + k, n) - np.maximum(starts, 0))
         return counts.reshape(self.arrange(1, 1, self.out_spatial))
 
-    def data(self) -> np.ndarray:
-        """The input, the same on every run."""
-        rng = np.random.default_rng(zlib.crc32(self.name.encode()))
+    @property
+    def pads(self) -> tuple[tuple[int, int], ...]:
+        """The padding of every axis of `shape`, as `np.pad` takes it."""
+        return self.arrange((0, 0), (0, 0), tuple((p, p) for p in self.padding))
+
+    @property
+    def result_bytes(self) -> int:
+        return math.prod(self.out_shape) * self.dtype.itemsize
+
+    def inputs(self) -> Arrays:
         if self.is_integer:
             info = np.iinfo(self.dtype)
-            return rng.integers(info.min, info.max, self.shape, self.dtype, endpoint=True)
-        return rng.uniform(-1, 1, self.shape).astype(self.dtype)
+            return [self.rng().integers(info.min, info.max, self.shape, self.dtype, endpoint=True)]
+        return [self.rng().uniform(-1, 1, self.shape).astype(self.dtype)]
 
+    def expected(self, *inputs: np.ndarray) -> dict[str, Arrays]:
+        variants = (EXACT, SAME_PADDING) if any(self.padding) else (EXACT,)
+        return {v: [reference.expected(self, inputs[0], v == SAME_PADDING)] for v in variants}
 
-def _join(values: Ints) -> str:
-    return "x".join(map(str, values))
+    def disagreement(self, got: Arrays, want: Arrays, strict: bool) -> str | None:
+        """Only `strict` fixes the rounding of integers."""
+        if self.reducer == "max":
+            return difference(got[0], want[0], self.dtype)
+        if self.is_integer:
+            return difference(got[0], np.rint(want[0]), self.dtype, 0.0 if strict else 1.0)
+        return difference(got[0], want[0], self.dtype, reference.AVERAGE_TOLERANCE[self.dtype_name])
 
 
 def _brief(values: Ints) -> str:
-    return _join(values[:1] if len(set(values)) == 1 else values)
+    return join(values[:1] if len(set(values)) == 1 else values)
