@@ -152,7 +152,7 @@ GROUPS = {
     "gradient": Group(lambda _: GRADIENT, tuple(p for p in TENSOR_PEERS if p != "xnnpack")),
     "copy": Group(
         lambda _: LARGE_COPIES + NARROW_COPIES,
-        TENSOR_PEERS,
+        (*TENSOR_PEERS, "opencv"),
         {case.name: "Large copies" for case in LARGE_COPIES}
         | {case.name: "Pieces 1 to 8 bytes wide, in cache" for case in NARROW_COPIES},
     ),

@@ -1,4 +1,4 @@
-"""Every family of kernels compiles, with nothing left to link, for machines that are not this one."""
+"""Every family of kernels compiles, with nothing left to link, for other machines."""
 
 import pytest
 from samples import SAMPLES

@@ -1,13 +1,11 @@
-"""OpenCV: `resize` for block averages and `dilate` for sliding maxima."""
+"""OpenCV: `resize` for block averages, `dilate` for sliding maxima, `merge` and `split`."""
 
 from functools import partial
 
 import cv2
 import numpy as np
 
-from ..cases import (
-    PoolCase,
-)
+from ..cases import CopyCase, PoolCase
 from . import Call, Candidates, by_kind_of_case
 
 candidates = by_kind_of_case()
@@ -44,3 +42,16 @@ def pooling(case: PoolCase, x: np.ndarray) -> Candidates:
         if case.rank == 1:
             image, kernel = image[None], kernel[None]
         yield "dilate", partial(call, partial(cv2.dilate, image, kernel))
+
+
+@candidates.register
+def copy(case: CopyCase, *arrays: np.ndarray) -> Candidates:
+    """Pieces of one element are an image's channels."""
+    if case.width != case.dtype.itemsize or case.dtype == np.int64:
+        return
+    if case.op == "concat":
+        merge = partial(cv2.merge, [piece.reshape(1, -1) for piece in arrays])
+        yield "merge", partial(Call, merge, lambda whole: whole.reshape(case.whole_shape))
+    else:
+        split = partial(cv2.split, arrays[0].reshape(1, -1, case.count))
+        yield "split", partial(Call, split, lambda ys: [y.reshape(case.piece_shape) for y in ys])

@@ -90,7 +90,8 @@ def _misfit(
     name: str, shape: Sequence[int], other: str, wanted: Sequence[int], axis: int
 ) -> ValueError:
     return ValueError(
-        f"{name} has shape {shape}, but {other} has {wanted}; they may differ only along axis {axis}"
+        f"{name} has shape {shape}, but {other} has {wanted}; "
+        f"they may differ only along axis {axis}"
     )
 
 

@@ -108,8 +108,8 @@ def _with_indices(
     checks.holds_indices(dtype, f"index_dtype={index_dtype!r}", planes, space)
     if dtype == U32 and any(w.total and w.is_empty(w.total - 1) for w in pooling.windows):
         raise ValueError(
-            f'index_dtype={index_dtype!r} cannot hold the -1 of the empty window that ceil_mode="keep" '
-            "leaves; use int32 or int64"
+            f"index_dtype={index_dtype!r} cannot hold the -1 of the empty window that "
+            'ceil_mode="keep" leaves; use int32 or int64'
         )
     statistic = pooling.statistic._replace(
         index_type=dtype, has_long_indices=planes.size("plane") >= 1 << 29

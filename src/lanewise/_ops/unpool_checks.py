@@ -150,8 +150,8 @@ def _planes(call: Call, shape: tuple[int, ...], name: str, axes: Any, layout: An
         n != m for axis, (n, m) in pairs if axis not in pooled
     ):
         raise ValueError(
-            f"{name} is {shape}, but indices has shape {indices.shape}; it must be the whole shape of "
-            f"the array that was pooled, differing only along axes {pooled}"
+            f"{name} is {shape}, but indices has shape {indices.shape}; it must be the whole "
+            f"shape of the array that was pooled, differing only along axes {pooled}"
         )
     if not all(shape[axis] for axis in pooled) or math.prod(shape) >= 1 << 63:
         raise ValueError(
@@ -168,7 +168,8 @@ def _spread(
     if dy.shape != (pooled := tuple(along.total for along in windows)):
         shape = tuple(along.length for along in windows)
         raise ValueError(
-            f"dy has shape {dy.shape}, but shape={shape} pools to {pooled}; pass the pooling's own arguments"
+            f"dy has shape {dy.shape}, but shape={shape} pools to {pooled}; "
+            "pass the pooling's own arguments"
         )
     spreading = Spreading(call.name, call.inputs, windows, tuple(sorted(axes)), divisor)
     checks.allocatable(spreading.outputs[0])

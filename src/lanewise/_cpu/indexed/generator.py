@@ -113,7 +113,7 @@ class _Kernel:
 
     @property
     def _fills_lazily(self) -> bool:
-        """Filling just ahead of the stores leaves them hitting the cache, in one pass over memory."""
+        """Filling just ahead of the stores keeps them in cache, in one pass over memory."""
         return self.writer is not None and self.spec.is_linear and len(self.fills) == 1
 
     def _begin_planes(self) -> None:

@@ -6,6 +6,7 @@ that they point into. All steps are in bytes, and may be anything.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
@@ -26,6 +27,7 @@ _ACTIONS: dict[str, Action] = {
 }
 _RUN = 1 << 14  # Indices in one task, where a task need not be whole planes.
 _ACCUMULATOR_BYTES = 512 << 10
+_SLACK = 256  # Accumulators are read a whole vector at a time.
 
 
 class Spec(NamedTuple):
@@ -70,92 +72,144 @@ class Fill(NamedTuple):
 Mergeable = TypeVar("Mergeable", Walk, Digit, Fill)
 
 
+class _Loops(NamedTuple):
+    """A task is one place in `batch`, and one `chunk` of the `run`, for all of `cells`."""
+
+    batch: list[Walk]
+    cells: list[Walk]
+    run: Walk
+    chunk: int
+    over_channels: bool
+
+
+class _Targets(NamedTuple):
+    """Where the indices lead: the planes themselves, or their accumulators in scratch."""
+
+    steps: Sequence[int]  # For each axis.
+    fills: Sequence[Fill] = ()
+    accumulator: DType | None = None
+    scratch_bytes: int = 0
+
+
 def configure(
     operation: Indexed, result: Layout, target: Target, *, checks_only: bool = False
 ) -> Launch | None:
     """None if an array is byte-swapped, or if a scatter could not fill the result by vectors."""
-    indices, planes, action = operation.inputs[-1], operation.planes, _ACTIONS[operation.name]
     if any(layout.is_swapped for layout in (*operation.inputs, result)):
         return None
-    values = operation.inputs[0] if operation.scatters else result
-    plane_steps = list((result if operation.scatters else operation.inputs[0]).strides)
-    if action == "convert":
-        plane_steps = list(planes.steps(operation.target_space))
-    weights, size = planes.steps(operation.space), values.dtype.itemsize
+    indices, planes, action = operation.inputs[-1], operation.planes, _ACTIONS[operation.name]
+    if operation.scatters:
+        innermost = [axis for axis in result.order if result.shape[axis] > 1][-1:]
+        if any(result.strides[axis] != result.dtype.itemsize for axis in innermost):
+            return None
+        loops, targets = _scatter(operation, result)
+    else:
+        targets = _Targets(
+            planes.steps(operation.target_space)
+            if action == "convert"
+            else operation.inputs[0].strides
+        )
+        loops = _lookup_loops(operation, result, targets.steps)
+
+    weights, run, element = (
+        planes.steps(operation.space),
+        loops.run,
+        targets.accumulator or result.dtype,
+    )
+    by_weight = sorted(planes.axes, key=lambda axis: -weights[axis])
+    digits = _merged([Digit(planes.shape[a], weights[a], targets.steps[a]) for a in by_weight])
+    digits = digits or [Digit(1, 1, element.itemsize)]
+    is_dense = (
+        run[1:3] == (indices.dtype.itemsize, result.dtype.itemsize) and not run.first_index_step
+    )
+    if loops.over_channels and action != "convert":
+        is_dense = is_dense and run.plane_step == element.itemsize
+    if checks_only:
+        targets = _Targets(targets.steps)
+    batch = loops.batch or [Walk(1, 0, 0)]
+
+    spec = Spec(
+        "check" if checks_only else action,
+        result.dtype,
+        indices.dtype,
+        targets.accumulator,
+        ranks=(len(batch), len(loops.cells), len(digits), len(targets.fills)),
+        runs_over_channels=loops.over_channels,
+        is_dense=is_dense,
+        is_linear=len(digits) == 1 and digits[0].weight == 1,
+        skips_invalid=operation.skips_invalid,
+        keeps_minus_one=action == "convert" and indices.dtype.is_signed,
+    )
+    origins = map(planes.index_of_origin, (operation.space, operation.target_space))
+    records = itertools.chain(run, *batch, *loops.cells, *digits, *targets.fills)
+    words = (operation.fill_bits, *origins, loops.chunk, *records)
+    tasks = math.prod(axis.length for axis in batch) * max(pieces(run.length, loops.chunk), 1)
+    work = 32 * indices.size + result.size * result.dtype.itemsize
+    return Launch(
+        Recipe(f"{__package__}.generator", spec, target), words, tasks, targets.scratch_bytes, work
+    )
+
+
+def _loops(
+    operation: Indexed,
+    values: Layout,
+    plane_steps: Sequence[int],
+    order: Sequence[int],
+    pooled: Sequence[int],
+) -> _Loops:
+    indices, weights = operation.inputs[-1], operation.planes.steps(operation.space)
 
     def walk(axis: int) -> Walk:
         along = Walk(indices.shape[axis], indices.strides[axis], values.strides[axis])
-        return along if axis in planes.axes else Walk(*along[:3], plane_steps[axis], weights[axis])
+        return along if axis in pooled else Walk(*along[:3], plane_steps[axis], weights[axis])
 
-    order = [a for a in (result if operation.scatters else indices).order if result.shape[a] > 1]
-    batch = _merged([walk(axis) for axis in order if axis not in planes.axes])
-    over_channels = bool(order) and order[-1] not in planes.axes
-    # The last of equal indices wins, so a scatter goes in row-major order, wherever that leads.
-    pooled = planes.axes if operation.scatters else [a for a in order if a in planes.axes]
-    cells = _merged([walk(axis) for axis in pooled])
+    batch, cells = (
+        _merged([walk(a) for a in order if a not in pooled]),
+        _merged(list(map(walk, pooled))),
+    )
+    over_channels = bool(order) and order[-1] not in pooled
     run = batch.pop() if over_channels else cells.pop() if cells else Walk(1, 0, 0)
-    if not operation.scatters:
-        batch, cells = (batch, cells) if over_channels and batch else (batch + cells, [])
-    chunk = (
-        run.length or 1 if operation.scatters and not over_channels else even_tile(run.length, _RUN)
-    )
+    return _Loops(batch, cells, run, max(run.length, 1), over_channels)
 
-    accumulator, fills, scratch = None, [], 0
-    if operation.scatters:
-        fills = _merged(
-            [Fill(result.shape[a], *[plane_steps[a]] * 2) for a in order if a in planes.axes]
-        )
-        contiguous = run.plane_step if over_channels else fills[-1].result_step if fills else size
-        if contiguous != size:
-            return None
-        fills = fills or [Fill(1, size, size)]
-        if over_channels:
-            chunk = _channel_chunk(run.length, math.prod(axis.length for axis in batch), size)
-        if action == "add" and values.dtype != F64:
-            accumulator, plane_cells = F64 if values.dtype == F32 else F32, planes.size("plane")
-            if over_channels:
-                fitting = _ACCUMULATOR_BYTES // (plane_cells * accumulator.itemsize)
-                chunk = min(chunk, even_tile(run.length, max(fitting, 16), 16))
-                run = run._replace(plane_step=accumulator.itemsize)
-            scratch = accumulator.itemsize * (chunk if over_channels else 1)
-            for axis in reversed([a for a in order if a in planes.axes]):
-                plane_steps[axis], scratch = scratch, scratch * result.shape[axis]
-            fills = _merged(
-                [
-                    Fill(result.shape[a], result.strides[a], plane_steps[a])
-                    for a in order
-                    if a in planes.axes
-                ]
+
+def _lookup_loops(operation: Indexed, result: Layout, plane_steps: Sequence[int]) -> _Loops:
+    """Nothing depends on the order, so it is that of memory, and any axis can make tasks."""
+    order = [axis for axis in operation.inputs[-1].order if result.shape[axis] > 1]
+    loops = _loops(
+        operation, result, plane_steps, order, [a for a in order if a in operation.planes.axes]
+    )
+    in_tasks = len(loops.cells) - bool(loops.batch and loops.cells)
+    batch, cells = loops.batch + loops.cells[:in_tasks], loops.cells[in_tasks:]
+    return loops._replace(batch=batch, cells=cells, chunk=even_tile(loops.run.length, _RUN))
+
+
+def _scatter(operation: Indexed, result: Layout) -> tuple[_Loops, _Targets]:
+    planes, dtype = operation.planes, result.dtype
+    order = [axis for axis in result.order if result.shape[axis] > 1]
+    in_memory = [axis for axis in order if axis in planes.axes]
+    # The last of equal indices wins, so the walk is row-major, wherever that leads in memory.
+    loops = _loops(operation, operation.inputs[0], result.strides, order, planes.axes)
+    if loops.over_channels:
+        samples = math.prod(axis.length for axis in loops.batch)
+        loops = loops._replace(chunk=_channel_chunk(loops.run.length, samples, dtype.itemsize))
+
+    steps, accumulator, scratch = list(result.strides), None, 0
+    if operation.name == "max_pool_grad" and dtype != F64:
+        accumulator = F64 if dtype == F32 else F32
+        scratch = accumulator.itemsize
+        if loops.over_channels:
+            fitting = max(_ACCUMULATOR_BYTES // (planes.size("plane") * accumulator.itemsize), 16)
+            chunk = min(loops.chunk, even_tile(loops.run.length, fitting, 16), loops.run.length)
+            loops = loops._replace(
+                run=loops.run._replace(plane_step=accumulator.itemsize), chunk=chunk
             )
-            fills = fills or [Fill(1, size, accumulator.itemsize)]
-
-    by_weight = sorted(planes.axes, key=lambda axis: -weights[axis])
-    digits = _merged([Digit(planes.shape[a], weights[a], plane_steps[a]) for a in by_weight])
-    digits = digits or [Digit(1, 1, fills[0].plane_step if fills else 0)]
-    is_linear = len(digits) == 1 and digits[0].weight == 1
-    is_dense = run[1:3] == (indices.dtype.itemsize, size) and not run.first_index_step
-    if over_channels and action != "convert":
-        is_dense = is_dense and run.plane_step == (accumulator or values.dtype).itemsize
-    keeps_minus_one = action == "convert" and indices.dtype.is_signed
-    batch = batch or [Walk(1, 0, 0)]
-    if checks_only:
-        action, accumulator, fills, scratch = "check", None, [], 0
-
-    ranks = (len(batch), len(cells), len(digits), len(fills))
-    flags = (over_channels, is_dense, is_linear, operation.skips_invalid, keeps_minus_one)
-    spec = Spec(action, values.dtype, indices.dtype, accumulator, ranks, *flags)
-    words = [
-        operation.fill_bits,
-        planes.index_of_origin(operation.space),
-        planes.index_of_origin(operation.target_space),
-        chunk,
-    ]
-    words += [word for record in (run, *batch, *cells, *digits, *fills) for word in record]
-    tasks = math.prod(axis.length for axis in batch) * max(pieces(run.length, chunk), 1)
-    work = 32 * indices.size + result.size * size
-    return Launch(
-        Recipe(f"{__package__}.generator", spec, target), tuple(words), tasks, scratch + 256, work
-    )
+            scratch *= chunk
+        for axis in reversed(in_memory):
+            steps[axis], scratch = scratch, scratch * result.shape[axis]
+        scratch += _SLACK
+    fills = _merged([Fill(result.shape[a], result.strides[a], steps[a]) for a in in_memory])
+    one_cell = Fill(1, dtype.itemsize, (accumulator or dtype).itemsize)
+    return loops, _Targets(steps, fills or [one_cell], accumulator, scratch)
 
 
 def _channel_chunk(channels: int, samples: int, itemsize: int) -> int:

@@ -1,4 +1,4 @@
-"""Copies each piece's columns of a tile of rows, with a loop that is chosen once for their width."""
+"""Copies each piece's columns of a tile of rows, with a loop chosen once for their width."""
 
 from __future__ import annotations
 

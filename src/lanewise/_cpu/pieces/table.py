@@ -1,4 +1,4 @@
-"""The table of pieces in a kernel's parameters. Each entry starts with a range, in ascending order."""
+"""The table of pieces in a kernel's parameters. Entries start with ascending ranges."""
 
 from __future__ import annotations
 

@@ -18,6 +18,7 @@ from lanewise._runtime.recipe import Launch
 TABLE_ENTRY_BYTES = 32
 _TILE_BYTES = 24 << 10
 _LARGE_TILE_BYTES = 1 << 20  # Above it, reading the overlap again is better than a larger tile.
+_SHARED_CHANNEL_BYTES = 512
 _PLANES_BYTES = 96 << 10
 
 
@@ -76,12 +77,11 @@ def channels(problem: Problem) -> Launch:
     reduction = problem.reduction(_short_depth(short) if short else _gather_depth(problem.windows))
     lanes = lanes_within(reduction.lanes(problem.target), problem.channels)
     # Sharing wants long axes in cache; a plain reduction wants long reads.
-    width = 512 if any(shares) and shares != (bool(short),) else _TILE_BYTES
+    uses_scratch = not (short and len(shares) == 1)
+    width = _SHARED_CHANNEL_BYTES if any(shares) and uses_scratch else _TILE_BYTES
     channel_tile = even_tile(problem.channels, max(width // reduction.state_bytes, lanes), lanes)
     tile = _tile(problem, shares, lambda tile: _traffic(problem, shares, tile, channel_tile))
-    elements = math.prod(map(_held, problem.windows, shares, tile)) * channel_tile
-    if short and len(tile) == 1:
-        elements = 0
+    elements = math.prod(map(_held, problem.windows, shares, tile)) * channel_tile * uses_scratch
     tasks = _tile_count(problem, tile) * problem.planes * pieces(problem.channels, channel_tile)
     scratch = 2 * elements * reduction.state_bytes + _table_bytes(tile)
     spec = problem.spec(reduction, lanes, Separable(shares, short))
@@ -121,9 +121,8 @@ def lines(problem: Problem) -> Launch:
 
     # A lone unrolled pass reads the input itself, so nothing is done twice however low its tile.
     band = short.blocks[0][0] if short and len(outer) == 1 else 0
-    tile = _tile(
-        problem, shares, traffic, max(pieces(32 * lanes * inner.scale, inner.step), 2), band
-    )
+    outputs_of_32_vectors = max(pieces(32 * lanes * inner.scale, inner.step), 2)
+    tile = _tile(problem, shares, traffic, outputs_of_32_vectors, band)
     tile[-1] = round_up(tile[-1], lanes) if tile[-1] < inner.total and shares[-1] else tile[-1]
     # Doubling reads up to a line ahead.
     elements = (math.prod(map(_held, outer, shares, tile)) + 1) * pitch(tile[-1]) + 8 * lanes
@@ -177,9 +176,8 @@ def _gather_depth(axes: Sequence[Windows]) -> int:
     """A scan adds cell by cell; the other axes are read together, four or eight lines at a time."""
     scanned = sum(min(w.size, w.length) for w in axes if _scans(w))
     *others, last = [1, *(min(w.size, w.length) for w in axes if not _scans(w))]
-    return (
-        scanned + math.prod(others) * (last // 4 + min(last, 7).bit_length()) - 1 + 2 * (last > 3)
-    )
+    chunks_of_last = last // 4 + min(last, 7).bit_length()
+    return scanned + math.prod(others) * chunks_of_last + (1 if last > 3 else -1)
 
 
 def _planes_depth(problem: Problem) -> int:

@@ -162,7 +162,7 @@ class _Phases(_Method):
 
 
 class _Masks(_Method):
-    """Wide or uneven windows: each one that touches a vector is added to the lanes that it covers."""
+    """Wide or uneven windows: each that touches a vector is added to the lanes that it covers."""
 
     @property
     def _group(self) -> int:

@@ -19,7 +19,7 @@ class Located(Value):
 
 
 class ArgExtreme(Extreme):
-    """The state is a key and a position. The least position wins a tie, in whatever order they meet.
+    """The state is a key and a position. The least position wins a tie, in any order.
 
     Floats become integer keys, with one key for all NaNs. A NaN's position is complemented, so
     that the last one wins.

@@ -1,4 +1,4 @@
-"""Applies a small stride along a line, with shuffles that stay inside 128-bit blocks if they can."""
+"""Applies a small stride along a line, with shuffles that mostly stay inside 128-bit blocks."""
 
 from __future__ import annotations
 
