@@ -72,6 +72,10 @@ class Reducer(ABC):
         """Reduces cells as they were loaded."""
         return self.merge([self.lift(vector) for vector in cells])
 
+    def fold_in_order(self, cells: Sequence[Value]) -> State:
+        """As `fold`, for cells of ascending index, none of them masked."""
+        return self.fold(cells)
+
     def merge(self, states: Sequence[State]) -> State:
         return pairwise(states, self.combine)
 

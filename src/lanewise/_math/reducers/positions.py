@@ -61,6 +61,18 @@ class ArgExtreme(Extreme):
     def combine(self, first: State, second: State) -> State:
         return self.merge([first, second])
 
+    def fold_in_order(self, cells: Sequence[Value]) -> State:
+        if self._has_keys:
+            return self.fold(cells)
+
+        def later_if_better(first: State, second: State) -> State:
+            (a, at_a), (b, at_b) = first, second
+            is_max = self.reduction.kind == "max"
+            best = (maximum if is_max else minimum)(a, b.fenced())
+            return best, select(b > a if is_max else b < a, at_b, at_a)
+
+        return pairwise([self.lift(vector) for vector in cells], later_if_better)
+
     def merge(self, states: Sequence[State]) -> State:
         if len(states) == 1:
             return states[0]

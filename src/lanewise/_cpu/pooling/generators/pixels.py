@@ -88,9 +88,8 @@ class _Pixels:
                 return reducer.masked(masks[tap], vector) if masks else vector
 
             def across(lines: list[Source]) -> State:
-                return reducer.fold(
-                    [load(line, tap) for line in lines for tap in range(len(cells))]
-                )
+                fold = reducer.fold_in_order if len(lines) == 1 and not masks else reducer.fold
+                return fold([load(line, tap) for line in lines for tap in range(len(cells))])
 
             self.blocks.prefetch(
                 block.lines, offsets[0] + unclamped * window.stride, lanes * window.stride

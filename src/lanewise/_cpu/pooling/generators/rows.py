@@ -162,12 +162,15 @@ class _Rows:
 
         @functools.cache
         def columns(base: int, offset: int) -> list[State]:
-            def across(level: list[Source]) -> State:
+            def load(level: Sequence[Source]) -> list[Value]:
                 cells = [self._load(line, base + offset) for line in level]
                 inspects = edge or base == last_base or not window.skims
-                return reducer.fold([*map(inspect, cells)] if inspects else cells)
+                return [*map(inspect, cells)] if inspects else cells
 
-            states = self.blocks.merges(lines, across)
+            if self.frame.reduction.index_type and len(window.sizes) == 2:
+                states = [reducer.fold_in_order(load(lines))]
+            else:
+                states = self.blocks.merges(lines, lambda level: reducer.fold(load(level)))
             return [edge.mask_state(base + offset, state) for state in states] if edge else states
 
         @functools.cache
