@@ -33,12 +33,14 @@ NUMPY = Kind(lambda array: array)
 
 def view(value: Any, name: str) -> tuple[Array, Kind]:
     """Shares the memory of `value`, unless it is a list."""
+    if type(value) is np.ndarray:
+        return value, NUMPY
+    if "numpy.ma" in sys.modules and _holds_masks(value):
+        raise TypeError(
+            f"{name} is or holds a masked array, whose mask would be lost; pass its .filled(...), "
+            'for instance with NaN and nan_policy="omit"'
+        )
     if isinstance(value, np.ndarray):
-        if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
-            raise TypeError(
-                f"{name} is a masked array, and its mask would be lost; pass {name}.filled(...), "
-                'for instance with NaN and nan_policy="omit"'
-            )
         return np.asarray(value), NUMPY
     if _is_instance(value, "torch", "Tensor"):
         return _view_torch(value, name), _TORCH
@@ -51,7 +53,7 @@ def view(value: Any, name: str) -> tuple[Array, Kind]:
         return _view_dlpack(value, name), NUMPY
     try:
         return np.asarray(value), NUMPY
-    except ValueError as error:
+    except (ValueError, RuntimeError) as error:
         raise ValueError(f"{name} must be an array or a rectangular nested list: {error}") from None
 
 
@@ -105,6 +107,16 @@ def allocate(layout: Layout) -> Array:
 def crop(array: Array, region: Region) -> Array:
     """A view, even of an array with no axes."""
     return array[region] if region else array
+
+
+def _holds_masks(value: Any, depth: int = 64) -> bool:
+    if isinstance(value, list | tuple) and depth:
+        return (
+            bool(value)
+            and not np.isscalar(value[0])
+            and any(_holds_masks(v, depth - 1) for v in value)
+        )
+    return _is_instance(value, "numpy.ma", "MaskedArray")
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:
@@ -162,5 +174,11 @@ def _to_torch(array: Array) -> Any:
     return torch.from_numpy(array)
 
 
+def _to_paddle(array: Array) -> Any:
+    if array.dtype == np.uint16:
+        raise TypeError("Paddle would take a result of dtype uint16 for bfloat16; ask for int32")
+    return sys.modules["paddle"].from_dlpack(dlpack.as_producer(array))
+
+
 _TORCH = Kind(_to_torch)
-_PADDLE = Kind(lambda array: sys.modules["paddle"].from_dlpack(dlpack.as_producer(array)))
+_PADDLE = Kind(_to_paddle)

@@ -67,13 +67,24 @@ class Windows(NamedTuple):
 
     def first_empty(self) -> int | None:
         """The first window that holds no input cell."""
-        # Taps that are further apart than the axis is long can straddle it. Where they land
-        # repeats with a period, so more than `length` good windows in a row settle it.
-        period = self.dilation // math.gcd(self.dilation, self.step)
-        early = min(self.total, period, self.length + 1) if self.dilation > self.length else 1
         past_the_end = -(-(self.length * self.scale - self.offset) // self.step)
-        suspects = [*range(early), past_the_end]
-        return min((i for i in suspects if i < self.total and self.is_empty(i)), default=None)
+        suspects = (i for i in (0, self._first_straddling(), past_the_end) if i < self.total)
+        return min(filter(self.is_empty, suspects), default=None)
+
+    def _first_straddling(self) -> int:
+        """Taps that are further apart than the axis is long can land on both sides of it."""
+        gap, window = self.dilation, 0
+        advance, period = self.step % gap, gap // math.gcd(gap, self.step)
+        while gap > self.length and advance and window < min(self.total, period):
+            if (landing := self.start(window) % gap) >= self.length:
+                return window
+            # Whichever way the landing drifts faster, skip to where it leaves the axis.
+            forwards = advance <= gap - advance
+            room, drift = (
+                (self.length - landing, advance) if forwards else (landing + 1, gap - advance)
+            )
+            window += -(-room // drift)
+        return 0
 
     def cells(self, first: int, last: int) -> slice:
         """The input that windows `first` up to `last` read."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -37,20 +38,55 @@ def any_overlap(written: Sequence[Array], read: Sequence[Array] | None = None) -
     """Whether a written array shares memory with a read one; or, without those, with another."""
     if read is not None and min(len(written), len(read)) <= 4:
         return any(_overlap(first, second) for first in written for second in read)
-    # Sorted by address, only arrays whose extents cross are compared.
     arrays = [*written, *(read or [])]
     spans = sorted(
         (*byte_bounds(array), number) for number, array in enumerate(arrays) if array.size
     )
-    active: tuple[list[tuple[int, int]], ...] = ([], [])
-    for start, stop, number in spans:
-        side = number >= len(written)
-        rivals = active[side if read is None else not side]
-        rivals[:] = [rival for rival in rivals if rival[0] > start]
-        if any(_overlap(arrays[number], arrays[rival]) for _, rival in rivals):
+    for start, stop, numbers in _crossing(spans):
+        ours = [arrays[number] for number in numbers if number < len(written)]
+        theirs = [arrays[number] for number in numbers if number >= len(written)]
+        if len(numbers) > 16:
+            if _marks_collide(start, stop, ours, None if read is None else theirs):
+                return True
+        elif any(
+            itertools.starmap(
+                _overlap,
+                itertools.combinations(ours, 2)
+                if read is None
+                else itertools.product(ours, theirs),
+            )
+        ):
             return True
-        active[side].append((stop, number))
     return False
+
+
+def _crossing(spans: Sequence[tuple[int, int, int]]) -> Iterator[tuple[int, int, list[int]]]:
+    """Groups sorted spans of addresses into the stretches of memory that they share."""
+    start, stop, numbers = 0, 0, list[int]()
+    for low, high, number in spans:
+        if low >= stop:
+            yield start, stop, numbers
+            start, numbers = low, []
+        stop = max(stop, high)
+        numbers.append(number)
+    yield start, stop, numbers
+
+
+def _marks_collide(
+    start: int, stop: int, written: Sequence[Array], read: Sequence[Array] | None
+) -> bool:
+    """For many interleaved views, marking their bytes beats comparing every pair."""
+    marks = np.zeros(stop - start, bool)
+
+    def marks_of(array: Array) -> Array:
+        shape, strides = (*array.shape, array.itemsize), (*array.strides, 1)
+        return np.ndarray(shape, bool, marks, array.ctypes.data - start, strides)
+
+    for own in map(marks_of, written):
+        if read is None and own.any():
+            return True
+        own[...] = True
+    return any(marks_of(array).any() for array in read or [])
 
 
 def is_same_memory(first: Array, second: Array) -> bool:

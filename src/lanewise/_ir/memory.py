@@ -58,6 +58,9 @@ class Pointer:
 
     def store_first(self, value: Value, count: Value) -> None:
         """Stores the first `count` lanes, or all if there are fewer. `count` is at least 1."""
+        if value.lanes == 1:
+            self.store(value)
+            return
         builder, size = self.builder, value.dtype.itemsize
         whole, partial = builder.branch(count >= value.lanes)
         with whole:

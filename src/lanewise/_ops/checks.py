@@ -34,7 +34,7 @@ def whole_number(value: Any, name: str, shown: object = None) -> int:
         pass
     if shown is None or shown is value:
         raise TypeError(f"{name}={value!r} must be an int")
-    raise TypeError(f"{name}={shown!r} must hold only ints")
+    raise TypeError(f"{name}={reprlib.repr(shown)} must hold only ints, not {value!r}")
 
 
 def real_number(value: Any, name: str) -> float:

@@ -11,6 +11,8 @@ from lanewise._ops import checks
 from lanewise._ops.specs import shapes_of
 from lanewise._plan.calls import Call, call, call_many, operator
 
+_MOST_EMPTY_PIECES = 1 << 24
+
 
 def _concatenation(call: Call, axis: Any) -> Pieces:
     first = call.inputs[0]
@@ -44,6 +46,10 @@ def _division(call: Call, sizes: Any, parts: Any, like: Any, axis: Any) -> Piece
             raise ValueError(
                 f"parts={parts!r} must divide {length}, the length of axis {along}; or pass sizes"
             )
+        if count > max(length, _MOST_EMPTY_PIECES):
+            raise ValueError(
+                f"parts={parts!r} is too many empty pieces; the most is {_MOST_EMPTY_PIECES}"
+            )
         return Pieces(call.name, call.inputs, along, (length // count,) * count)
     if like is None:
         lengths, given = _sizes(sizes, length), "sizes"
@@ -68,7 +74,11 @@ def _sizes(sizes: Any, length: int) -> list[int]:
     if min(lengths, default=0) < -1 or lengths.count(-1) > 1:
         raise ValueError(f"sizes={checks.brief(lengths)} must not be negative, but for one -1")
     if -1 in lengths:
-        lengths[lengths.index(-1)] = max(length - sum(lengths) - 1, 0)
+        if (rest := length - sum(lengths) - 1) < 0:
+            raise ValueError(
+                f"sizes={checks.brief(lengths)} must add up to at most {length}, the axis's length"
+            )
+        lengths[lengths.index(-1)] = rest
     return lengths
 
 

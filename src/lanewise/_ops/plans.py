@@ -75,7 +75,9 @@ class Plan:
             operation = operation.restrict(
                 region, [dense(shape_of(r), x.dtype, order) for x, r in reads]
             )
-        self._description, self._operation = description, operation
+        keywords = copy.deepcopy(keywords)  # Only now, since what is invalid may not be copyable.
+        arguments = {name: keywords[name] for name in description.arguments}
+        self._description, self._operation = description._replace(arguments=arguments), operation
         self._executable = Executable(operation, None if description.restrictions else keywords)
         self._outputs: Sequence[Layout | None] = operation.outputs
         if description.out is not None:
@@ -220,7 +222,7 @@ def _describe(op: Any, specs: Sequence[Any], arguments: dict[str, Any]) -> _Desc
         given["like"] = shapes_of(given["like"])
     out = given.pop("out", None)
     return _Description(
-        op, tuple(inputs), copy.deepcopy(dict(given)), tuple(out) if isinstance(out, list) else out
+        op, tuple(inputs), dict(given), tuple(out) if isinstance(out, list) else out
     )
 
 

@@ -51,6 +51,10 @@ def sliding_windows(
                 f"with {call}, window {empty} along axis {axis} holds only padding; "
                 "use less padding or dilation"
             )
+    if counted != "valid" and math.prod(sizes) >= 1 << 62:
+        raise ValueError(
+            f"size={size!r} has too many cells for divisor={counted!r} to count; it must have fewer than 2**62"
+        )
     return tuple(windows)
 
 
@@ -63,7 +67,9 @@ def adaptive_windows(
         length = shape[axis]
         total = length if entry is None else _in_range(entry, "output_size", output_size, 1)
         if length % total and (length + 1) * (total + 1) >= 1 << 62:
-            raise ValueError(f"output_size={output_size!r} is too many bins for {length} cells")
+            raise ValueError(
+                f"{total} bins are too many for {length} cells; make the output_size smaller"
+            )
         windows[axis] = geometry.bins(length, total)
     return tuple(windows)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import marshal
 import pickle
 from collections.abc import Callable, Sequence
@@ -140,7 +141,9 @@ def _find(
     layouts = tuple(arrays.layout_of(array, entry.array_name(i)) for i, array in enumerate(inputs))
     keywords = dict(zip(entry.argument_names, arguments, strict=True))
     operation = entry.describe(Call(name, layouts, kind.has_64_bits), **keywords)
-    executable = Executable(operation, keywords, keeps_alive=[array.dtype for array in inputs])
+    executable = Executable(
+        operation, copy.deepcopy(keywords), keeps_alive=[array.dtype for array in inputs]
+    )
     if full_key is not None:
         _make_room(len(layouts) + len(executable.outputs))
         _cache[full_key] = executable

@@ -73,18 +73,22 @@ class Executable:
         self.operation, self.arguments = operation, arguments
         self.outputs, self.returns = operation.outputs, operation.returns
         self.allocators = list(map(functools.cache(allocator), self.outputs))
+        self._candidates = tuple(registry.rows(operation.name))
         self._bound: dict[object, Bound] = {}
 
     def bind(self, outputs: Sequence[Layout | None], target: Target | None = None) -> Bound:
         self.check_outputs(outputs)
+        return self._bind(outputs, target or current_target())
+
+    def _bind(self, outputs: Sequence[Layout | None], target: Target) -> Bound:
         return Bound(
-            Request(self.operation, tuple(outputs), target or current_target(), self.arguments)
+            Request(self.operation, tuple(outputs), target, self.arguments, self._candidates)
         )
 
     @cached
     def run_dense(self) -> Runner:
         """Writes to arrays that were made by `allocators`."""
-        return Bound(Request(self.operation, self.outputs, current_target(), self.arguments)).run
+        return self._bind(self.outputs, current_target()).run
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         # Allocating comes first, so that a result too large fails before any compiling.

@@ -19,6 +19,7 @@ class Request(NamedTuple):
     outputs: tuple[Layout | None, ...]  # Where the results go, at any strides. None skips one.
     target: Target
     arguments: Mapping[str, Any] | None = None  # The caller's, unless this is only part of a call.
+    candidates: Sequence[Kernel] = ()  # The registry's rows when the call was planned, if not now.
     alone: bool = False  # Whether to stay on the calling thread.
     insists: bool = False  # Whether a kernel must accept even if another would be faster.
 
@@ -64,7 +65,7 @@ def select(request: Request) -> tuple[Kernel, Binding] | None:
     """None if no kernel can reach the arrays where they lie."""
     operation = request.operation
     layouts = (None, operation.memory_class, (request.arguments or {}).get("layout"))
-    for kernel in rows(operation.name):
+    for kernel in request.candidates or rows(operation.name):
         matches = operation.inputs[0].dtype.name in kernel.dtypes and kernel.layout in layouts
         if kernel.device == "cpu" and matches and (binding := kernel.bind(request)):
             return kernel, binding

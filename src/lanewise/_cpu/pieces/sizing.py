@@ -97,10 +97,8 @@ def by_rows(problem: Problem) -> Launch | None:
     return _launch(problem, "rows", problem.is_split, words, tasks)
 
 
-def strided(problem: Problem) -> Launch | None:
+def strided(problem: Problem) -> Launch:
     whole, axis = problem.whole, problem.axis
-    if any(layout and layout.is_swapped for layout in (whole, *problem.pieces)):
-        return None
     whole_slot, slots = _slots(problem)
     order = [a for a in whole.order if whole.shape[a] > 1] or [axis]
     starts, table, tasks = itertools.accumulate(problem.lengths, initial=0), [], 0
@@ -109,16 +107,23 @@ def strided(problem: Problem) -> Launch | None:
             *outer, inner = (piece.shape[a] for a in order)
             first, tasks = tasks, tasks + math.prod(outer) * pieces(inner, STRIDED_RUN)
             axes = (word for a in order for word in (piece.shape[a], piece.strides[a]))
-            table.append((first, tasks, start * whole.strides[axis], slot, *axes))
+            table.append(
+                (
+                    first,
+                    tasks,
+                    start * whole.strides[axis],
+                    slot,
+                    piece.is_swapped != whole.is_swapped,
+                    *axes,
+                )
+            )
     words = [
         whole_slot,
         len(table),
         *(whole.strides[a] for a in order),
         *itertools.chain.from_iterable(table),
     ]
-    return _launch(
-        problem, "strided", (problem.is_split, whole.dtype.itemsize, len(order)), words, tasks
-    )
+    return _launch(problem, "strided", (problem.is_split, whole.dtype, len(order)), words, tasks)
 
 
 STRATEGIES: dict[str, Callable[[Problem], Launch | None]] = {

@@ -112,13 +112,9 @@ class _Phases(_Method):
         return self.line.sums.at((first_window - self._window_before(first)) * self.line.channels)
 
     def prepare(self, first: Value, last: Value, first_window: Value, windows: Value) -> None:
-        """Windows that do not exist read as zero. The table has each phase's distance from one."""
-        b, axis, stride = self.b, self.axis, self.line.spec.stride
-        with b.loop(0, self.line.most_windows * self.line.channels, self.lanes) as element:
+        """Windows that do not exist read as zero."""
+        with self.b.loop(0, self.line.most_windows * self.line.channels, self.lanes) as element:
             self.line.sums.at(element).pointer.store(self._zero().value)
-        for phase in range(stride):
-            distance = first + phase - axis.start(self._window_before(first))
-            self.line.table.at(phase).pointer.store(distance)
 
     def write(
         self, result: Source, first: Value, last: Value, first_window: Value, windows: Value
@@ -128,22 +124,22 @@ class _Phases(_Method):
         period = math.lcm(lanes, channels)
         # The last vector of sums ran past the last window.
         self.sums(first, first_window).at(windows * channels).pointer.store(self._zero().value)
-        distances = [self.line.table.at(phase).load(1) for phase in range(stride)]
+        origin = self._window_before(first)
+        # For each phase of the first group: its cell, and the windows that would span it.
+        phases = []
+        for cell in (first + phase for phase in range(stride)):
+            distance = cell - axis.start(origin)
+            spanning = (distance - axis.extent + stride) // stride, distance // stride + 1
+            phases.append((cell, origin + spanning[0], origin + spanning[1]))
         length = (last - first) * channels
         with b.loop(0, length, period * stride) as element:
             vectors = []
-            for distance in distances:
+            for phase in phases:
                 totals = [self._zero() for _ in range(0, period, lanes)]
-                # Window `w` of the line of sums has its tap `distance - w * stride` on this cell.
-                earliest = (distance - axis.extent + stride) // stride
-                with b.loop(earliest, distance // stride + 1) as window:
-                    is_tap = Variable(axis.dilation.equals(1))
-                    with b.when(~is_tap.value, rarely=True):
-                        is_tap.value = ((distance - window * stride) % axis.dilation).equals(0)
-                    with b.when(is_tap.value):
-                        sums = self.line.sums.at(window * channels + element // stride)
-                        for number, total in enumerate(totals):
-                            total.value += sums.at(number * lanes).load(lanes)
+                with axis.windows_of(*phase) as window:
+                    sums = self.line.sums.at((window - origin) * channels + element // stride)
+                    for number, total in enumerate(totals):
+                        total.value += sums.at(number * lanes).load(lanes)
                 vectors += [total.value for total in totals]
             zipped = [
                 e // channels % stride * period + e // channels // stride * channels + e % channels

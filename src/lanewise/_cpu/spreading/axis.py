@@ -7,10 +7,15 @@ from contextlib import contextmanager
 
 from lanewise._cpu.pooling.generators.frame import PooledAxis
 from lanewise._cpu.tasks import tiles
-from lanewise._ir import Value, Variable, maximum, minimum
+from lanewise._ir import Value, Variable, maximum, minimum, select
 
 
 class SpreadAxis(PooledAxis):
+    def __init__(self, words: Iterator[Value], may_dilate: bool) -> None:
+        super().__init__(words)
+        self.dilation = self.dilation if may_dilate else self.dilation.constant(1)
+        self.size = tiles(self.extent, self.dilation)
+
     def first_touching(self, cell: Value) -> Value:
         return self._window_from((cell + 1) * self.scale - self.extent)
 
@@ -34,14 +39,19 @@ class SpreadAxis(PooledAxis):
 
     @contextmanager
     def windows_of(self, cell: Value, first: Value, stop: Value) -> Iterator[Value]:
-        """Those from `first` to `stop` that have a tap on the cell."""
-        b = cell.builder
-        with b.loop(first, stop) as window:
-            is_tap = Variable(self.dilation.equals(1))
-            with b.when(~is_tap.value, rarely=True):
-                is_tap.value = ((cell - self.start(window)) % self.dilation).equals(0)
+        """Those from `first` to `stop` that have a tap on the cell, in ascending order."""
+        b, is_dilated = cell.builder, self.dilation > 1
+        # With dilation, most windows that span the cell miss it, so the taps are tried instead.
+        with b.loop(0, select(is_dilated, self.size, stop - first)) as number:
+            window, is_tap = Variable(first + number), Variable(~is_dilated)
+            with b.when(is_dilated, rarely=True):
+                distance = cell - self.start(first) - (self.size - 1 - number) * self.dilation
+                window.value = first + distance // self.step
+                is_tap.value = (
+                    (distance >= 0) & (distance % self.step).equals(0) & (window.value < stop)
+                )
             with b.when(is_tap.value):
-                yield window
+                yield window.value
 
     def _window_from(self, scaled_start: Value) -> Value:
         """The first window that starts here or later, in units of 1 / `scale` cells."""

@@ -24,7 +24,7 @@ def generate(spec: Spec, target: Target) -> Any:
     words = ((parameters + 8 * index).load(I64) for index in itertools.count())
     divisor, dy_extent, channels, segment, most_windows, elements = itertools.islice(words, 6)
     batch = [BatchAxis(words) for _ in range(spec.batch_rank)]
-    *outer, inner = (SpreadAxis(words) for _ in range(spec.rank))
+    *outer, inner = (SpreadAxis(words, spec.is_dilated) for _ in range(spec.rank))
     dy, dx = (Source((arrays + 8 * slot).load_pointer(), spec.dtype) for slot in (0, 1))
     wide, lanes = spec.accumulator, target.lanes(max(spec.dtype.bits, 32))
     channels = b.constant(spec.channels) if spec.channels else channels

@@ -33,6 +33,7 @@ class Spec(NamedTuple):
     channels: int  # 0 where they are not baked in, and so for the stride.
     stride: int
     is_counted: bool
+    is_dilated: bool
 
 
 def configure(operation: Spreading, result: Layout, target: Target) -> Launch | None:
@@ -41,9 +42,7 @@ def configure(operation: Spreading, result: Layout, target: Target) -> Launch | 
         return None
     # The gradient stands where the pooling's input stood.
     axes = list(map(Axis, operation.windows, result.steps, dy.steps))
-    problem = arrange(
-        Statistic("avg", dy.dtype, dy.dtype), [axes[a] for a in operation.outputs[0].order], target
-    )
+    problem = arrange(Statistic("avg", dy.dtype, dy.dtype), [axes[a] for a in dy.order], target)
     if problem is None:
         return None
     (inner, _, window_step, _), channels = problem.pooled[-1], problem.channels
@@ -79,9 +78,12 @@ def configure(operation: Spreading, result: Layout, target: Target) -> Launch | 
         len(problem.pooled),
         *baked,
         divisor is None,
+        any(windows.dilation > 1 for windows in problem.windows),
     )
 
-    segment = even_tile(inner.length, _SEGMENT_ELEMENTS // channels)
+    # Few cells where each has many windows; many where they share long ones.
+    cells_at_once = _SEGMENT_ELEMENTS // channels * min(inner.step, inner.scale) // inner.scale
+    segment = even_tile(inner.length, max(cells_at_once, inner.span(1) * (inner.dilation > 1)))
     # Phases reach a group of windows past each end; the others stop at the last real one.
     windows = pieces(segment * inner.scale + inner.extent, inner.step) + 1
     windows = (windows if method == "phases" else min(windows, inner.total)) + (
