@@ -15,8 +15,11 @@ from lanewise._ir.arithmetic import (
 )
 from lanewise._ir.builder import Builder, Variable
 from lanewise._ir.convert import convert, saturate, small_float_to_int, small_int_to_float
+from lanewise._ir.fused import fma, multiply_add
+from lanewise._ir.lookup import gather, translate
 from lanewise._ir.memory import Pointer
-from lanewise._ir.shuffle import join, pick, reduce_each, transpose_blocks
+from lanewise._ir.shuffle import join, pick, reduce_each, split, transpose_blocks
+from lanewise._ir.streaming import finish_streaming, stream
 from lanewise._ir.values import MASK, Operand, Value
 
 __all__ = [
@@ -30,10 +33,14 @@ __all__ = [
     "blend",
     "convert",
     "copysign",
+    "finish_streaming",
     "floor",
+    "fma",
+    "gather",
     "join",
     "maximum",
     "minimum",
+    "multiply_add",
     "pick",
     "reduce_each",
     "rint",
@@ -41,7 +48,10 @@ __all__ = [
     "select",
     "small_float_to_int",
     "small_int_to_float",
+    "split",
     "sqrt",
+    "stream",
+    "translate",
     "transpose_blocks",
     "trunc",
     "unordered",

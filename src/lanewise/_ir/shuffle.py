@@ -34,6 +34,14 @@ def join(vectors: Sequence[Value]) -> Value:
     return _shuffle(low, high, range(2 * low.lanes))
 
 
+def split(vector: Value, lanes: int) -> list[Value]:
+    """Undoes `join`."""
+    if vector.lanes <= lanes:
+        return [vector]
+    starts = range(0, vector.lanes, lanes)
+    return [_shuffle(vector, vector, range(start, start + lanes)) for start in starts]
+
+
 def pick(vectors: Sequence[Value], indices: Sequence[int | None]) -> Value:
     """The given lanes of `vectors` laid end to end. None asks for any value."""
     width = vectors[0].lanes

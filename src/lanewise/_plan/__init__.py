@@ -1,5 +1,6 @@
 """The kernel registry, and plans: checked calls that are bound to a kernel."""
 
-from lanewise._plan import pooling
+from lanewise._plan import activations, pooling
 
 pooling.register()
+activations.register()

@@ -1,0 +1,1 @@
+"""The kernel that applies an activation to each element."""

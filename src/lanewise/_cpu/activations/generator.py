@@ -1,0 +1,168 @@
+"""Generates the elementwise kernel.
+
+The hot loop takes several vectors at once, as long as all their lanes are ordinary. Line ends
+and stretches with a rare lane go one vector at a time, through the same ordinary formula.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from lanewise._core.activation import traits_of
+from lanewise._core.dtypes import BF16, I64, U8, U16, U32, DType, integer
+from lanewise._core.target import Target
+from lanewise._cpu.activations.sizing import OUTER_AXES, TABLE, TASK_ELEMENTS, Spec, working_type
+from lanewise._cpu.tasks import tiles, walk
+from lanewise._ir import (
+    Builder,
+    Pointer,
+    Value,
+    Variable,
+    convert,
+    finish_streaming,
+    minimum,
+    select,
+    split,
+    stream,
+    translate,
+)
+from lanewise._math.activations import Cases, evaluate, formula
+from lanewise._runtime.abi import CACHE_LINE
+from lanewise._runtime.recipe import KERNEL_SYMBOL
+
+_SHORTEST_ALIGNED = 512  # Below this many elements, a separate start costs more than it saves.
+
+
+def generate(spec: Spec, target: Target) -> Any:
+    b = Builder(target, KERNEL_SYMBOL, pointers=3, integers=2)
+    (parameters, arrays, _), (first, last) = b.pointers, b.integers
+    dtypes, offsets = (*spec.sources, spec.result), itertools.count(0, 8)
+
+    def word() -> Value:
+        return (parameters + next(offsets)).load(I64)
+
+    length, streams = word(), word().differs(0)
+    outer = [(word(), [word() for _ in dtypes]) for _ in range(OUTER_AXES)]
+    lines = _Lines(spec, parameters + next(offsets))
+    bases = [(arrays + 8 * number).load_pointer() for number in range(len(dtypes))]
+
+    counts = [*(count for count, _ in outer), tiles(length, TASK_ELEMENTS)]
+    with walk(first, last, counts) as (*indices, piece):
+        start = piece * TASK_ELEMENTS
+        places = [base + start * dtype.itemsize for base, dtype in zip(bases, dtypes, strict=True)]
+        for index, (_, strides) in zip(indices, outer, strict=True):
+            places = [place + index * stride for place, stride in zip(places, strides, strict=True)]
+        lines.run(places[:-1], places[-1], minimum(length - start, TASK_ELEMENTS), streams)
+    with b.when(streams):
+        finish_streaming(b)
+    b.finish(0)
+    return b.module
+
+
+class _Lines:
+    """Emits the work on one contiguous stretch of the arrays."""
+
+    def __init__(self, spec: Spec, parameters: Pointer) -> None:
+        self.b, self.spec, self.working = parameters.builder, spec, working_type(spec.result)
+        self.lanes = self.b.target.lanes(self.working.bits)
+        if spec.name == TABLE:
+            # A private copy, which LLVM can see that no store changes.
+            self.table = self.b.stack(256)
+            self.table.store(parameters.load(U8, 256))
+            unroll = 2
+        else:
+            traits = traits_of(spec.name)
+            unroll = traits.unroll if len(spec.sources) == 1 else traits.grad_unroll
+        self.wide = self.lanes * (unroll if self.b.target.has_fma else 1)
+        self.parameters = [
+            (parameters + 8 * number).load(self.working) for number in range(spec.parameter_count)
+        ]
+
+    def run(
+        self, sources: Sequence[Pointer], result: Pointer, count: Value, streams: Value
+    ) -> None:
+        b, size = self.b, self.spec.result.itemsize
+        # A short first stretch brings the stores to the start of a cache line.
+        head = select(count >= _SHORTEST_ALIGNED, (-result.address & CACHE_LINE - 1) // size, 0)
+        streams &= ((result + head * size).address & CACHE_LINE - 1).equals(0)
+        done, stop = Variable(b.constant(0)), Variable(head)
+        with b.repeat_while(lambda: done.value < count):
+            with b.loop(done.value, stop.value, self.lanes) as at:
+                self._one_vector(sources, result, at, stop.value - at)
+            done.value = self._while_ordinary(sources, result, stop.value, count, streams)
+            stop.value = minimum(done.value + self.wide, count)
+
+    def _while_ordinary(
+        self,
+        sources: Sequence[Pointer],
+        result: Pointer,
+        start: Value,
+        count: Value,
+        streams: Value,
+    ) -> Value:
+        """Returns where it stopped."""
+        b, done, last = self.b, Variable(start), Variable(count - self.wide)
+
+        def store(value: Value) -> None:
+            place, value = result + done.value * self.spec.result.itemsize, self._narrow(value)
+            streamed, cached = b.branch(streams)
+            with streamed:
+                stream(place, value)
+            with cached:
+                place.store(value)
+            done.value += self.wide
+
+        with b.repeat_while(lambda: done.value <= last.value):
+            pairs = zip(sources, self.spec.sources, strict=True)
+            cases = self._apply(
+                [(p + done.value * t.itemsize).load(t, self.wide) for p, t in pairs]
+            )
+            if isinstance(cases, Value):
+                store(cases)
+            else:
+                rare, ordinary = b.branch(self._any(cases.is_rare))
+                with rare:
+                    last.value = b.constant(-1)
+                with ordinary:
+                    store(cases.ordinary())
+        return done.value
+
+    def _one_vector(
+        self, sources: Sequence[Pointer], result: Pointer, at: Value, left: Value
+    ) -> None:
+        pairs = zip(sources, self.spec.sources, strict=True)
+        inputs = [self._load_first(p + at * dtype.itemsize, dtype, left) for p, dtype in pairs]
+        value = self._narrow(evaluate(self._apply(inputs)))
+        (result + at * self.spec.result.itemsize).store_first(value, left)
+
+    def _load_first(self, place: Pointer, dtype: DType, count: Value) -> Value:
+        b, size = self.b, self.lanes * dtype.itemsize
+        spill, source = b.stack(size), Variable(place)
+        with b.when(count < self.lanes):
+            spill.store(b.constant(0, U8, size))
+            spill.copy_short(place, count * dtype.itemsize, size // 2, dtype.itemsize)
+            source.value = spill
+        return source.value.load(dtype, self.lanes)
+
+    def _apply(self, inputs: Sequence[Value]) -> Value | Cases:
+        if self.spec.name == TABLE:
+            return translate(self.table, inputs[0].view(U8)).view(self.working)
+        return formula(self.spec.name)(
+            *(convert(value, self.working) for value in inputs),
+            *(parameter.splat(inputs[0].lanes) for parameter in self.parameters),
+        )
+
+    def _narrow(self, value: Value) -> Value:
+        if self.spec.result == BF16 and traits_of(self.spec.name).only_selects:
+            return convert(value.view(U32) >> 16, U16).view(BF16)  # There is nothing to round.
+        return convert(value, self.spec.result)
+
+    def _any(self, mask: Value) -> Value:
+        """Merges the vectors' masks first; LLVM would pack them into one, by shuffles."""
+        ones = self.b.constant(-1, integer(self.working.bits, signed=True), mask.lanes)
+        parts = [part.fenced() for part in split(select(mask, ones, 0).fenced(), self.lanes)]
+        return (functools.reduce(operator.or_, parts) < 0).any()

@@ -1,0 +1,63 @@
+"""mish, from one exponential: tanh(softplus(x)) = 1 - 2 / D, with e = exp(x), D = e^2 + 2e + 2."""
+
+from __future__ import annotations
+
+from lanewise._ir import Value, fma, minimum, multiply_add, select
+from lanewise._math.activations.cases import Cases, evaluate
+from lanewise._math.activations.exponential import (
+    ordinary_exp,
+    ordinary_limit,
+    tanh,
+    tanh_grad,
+    times_exp,
+)
+from lanewise._math.activations.floats import at_least, at_most
+from lanewise._math.activations.pairs import exact_sum
+
+_SATURATED = 21.0  # Above it, softplus(x) and x have the same tanh; below it, e^4 is finite.
+_FAR = 2000.0  # Stands in for an infinity, which would meet a zero.
+
+
+def mish(x: Value, threshold: Value) -> Cases:
+    """x (b - b (b^2 + b) / D), with b = min(e, 1): the quotient is only a correction.
+
+    @mish
+    """
+    top = minimum(threshold, _SATURATED)
+
+    def ordinary() -> Value:
+        e = ordinary_exp(x)
+        base = minimum(e, 1)
+        return x * (base - base * multiply_add(base, base, base) / multiply_add(e, e + 2, 2))
+
+    def rare() -> Value:
+        return select(x > top, x * tanh(x), times_exp(at_least(x, -_FAR), x))
+
+    return Cases(_is_outside(x, top), ordinary, rare)
+
+
+def mish_grad(dy: Value, x: Value, threshold: Value) -> Cases:
+    """dy e (4 (x + 1) + e (4x + 6 + e (4 + e))) / D^2, in pairs, since its roundings add up."""
+    top = minimum(threshold, _SATURATED)
+
+    def ordinary() -> Value:
+        e, scaled = ordinary_exp(x), x * 4
+        inner = exact_sum(e, 4) * e + exact_sum(scaled, 6)
+        outer = inner * e + exact_sum(scaled, 4)
+        denominator = exact_sum(e, 2) * e + 2
+        return dy * (outer * e).over(denominator.squared())
+
+    def rare() -> Value:
+        finite = at_least(at_most(x, _FAR), -_FAR)
+        linear = fma(dy, tanh(x), dy * (finite * evaluate(tanh_grad(x.constant(1), x))))
+        # A power of two is taken out, so that the factor cannot overflow.
+        large = abs(dy) > 1
+        factor = dy * ((finite + 1) * select(large, x.constant(2.0**-12), 2.0**12))
+        tail = select(large, times_exp(factor, x, 12), times_exp(factor, x, -12))
+        return select(x > top, linear, tail)
+
+    return Cases(_is_outside(x, top), ordinary, rare)
+
+
+def _is_outside(x: Value, top: Value) -> Value:
+    return ~(x >= 10 - ordinary_limit(x)) | (x > top)
