@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench accuracy clean
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-demo
@@ -20,6 +20,9 @@ lint: $(VENV)/has-lint
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+accuracy: $(VENV)/ready
+	$(BIN)/python tools/sweep.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist

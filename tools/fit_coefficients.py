@@ -80,7 +80,13 @@ def alternating_peaks(errors, count):
         elif abs(error) > abs(errors[peaks[-1]]):
             peaks[-1] = index
     while len(peaks) > count:
-        peaks.pop(0 if abs(errors[peaks[0]]) < abs(errors[peaks[-1]]) else -1)
+        sizes = [abs(errors[peak]) for peak in peaks]
+        least = sizes.index(min(sizes))
+        if len(peaks) == count + 1 or least in (0, len(peaks) - 1):
+            del peaks[0 if sizes[0] < sizes[-1] else -1]
+        else:  # A neighbour goes with it, so that the signs still alternate.
+            first = least - (sizes[least - 1] < sizes[least + 1])
+            del peaks[first : first + 2]
     return peaks
 
 

@@ -48,10 +48,8 @@ def _table(activation: Activation, target: Target) -> bytes:
     scale, zero, out_scale, out_zero = activation.quantization
     dtype, layout = activation.result, dense((256,), F64, (0,))
     values = (np.arange(256, dtype=np.uint8).view(dtype.name).astype(np.float64) - zero) * scale
-    real, axes = (
-        Activation(activation.name, (layout,), F64, activation.parameters),
-        arrange([layout], layout),
-    )
+    real = Activation(activation.name, (layout,), F64, activation.parameters)
+    axes = arrange([layout], layout)
     assert axes
     launcher.prepare(formula_launch(real, axes, target), True)(values, values)
     steps = np.nan_to_num(np.rint(values / out_scale)) + out_zero

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lanewise._ir import Value, fma, minimum, multiply_add, select
+from lanewise._ir import Value, fma, maximum, minimum, multiply_add, select
 from lanewise._math.activations.cases import Cases, evaluate
 from lanewise._math.activations.exponential import (
     ordinary_exp,
@@ -60,4 +60,5 @@ def mish_grad(dy: Value, x: Value, threshold: Value) -> Cases:
 
 
 def _is_outside(x: Value, top: Value) -> Value:
-    return ~(x >= 10 - ordinary_limit(x)) | (x > top)
+    # One comparison, since LLVM merges two wide masks by shuffles.
+    return ~(maximum(x - top, 10 - ordinary_limit(x) - x) <= 0)
