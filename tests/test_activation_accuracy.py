@@ -96,12 +96,13 @@ def test_values_and_gradients(name, dtype):
 
 @each_name
 @pytest.mark.parametrize("dtype", FLOATS[2:], ids=str)
-def test_values_on_the_narrowest_target(name, dtype):
+def test_the_narrowest_target(name, dtype):
     """On x86 it has no FMA, and a bound of 4 ULP."""
     skip_without_a_wider_type(dtype)
     target = harness.TARGETS[0]
     with harness.only(None, target):
         check_value(name, inputs(name, dtype), None if target.has_fma else 4)
+        check_gradient(name, inputs(name, dtype))
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
@@ -114,7 +115,7 @@ def test_values_on_the_narrowest_target(name, dtype):
         ("leaky_relu", {"alpha": -3.3}),
         ("thresholded_relu", {"threshold": -2}),
         *[("logit", {"eps": eps}) for eps in (0, 2.0**-40, 0.25, 0.5)],
-        *[("mish", {"threshold": threshold}) for threshold in (0, 3, np.inf)],
+        *[("mish", {"threshold": threshold}) for threshold in (-2, 3, np.inf)],
     ],
     ids=str,
 )

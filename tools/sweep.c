@@ -75,10 +75,22 @@ static inline double ulp_error(double result, double exact, double low, double h
   return (got != got) & (wanted != wanted) ? 0 : error;
 }
 
-/* The worst error of `results` against `sign * exact`. `errors` receives them all. */
+static int is_correctly_rounded(const float *results, const double *exact, long count, float sign) {
+  uint32_t differences = 0;
+  for (long i = 0; i < count; i++) {
+    union { float value; uint32_t bits; } got = {results[i]}, wanted = {sign * (float)exact[i]};
+    uint32_t both_nan = -((got.value != got.value) & (wanted.value != wanted.value));
+    differences |= (got.bits ^ wanted.bits) & ~both_nan;
+  }
+  return !differences;
+}
+
+/* The worst error of `results` against `sign * exact`; `errors` receives them all. Most blocks
+   are correctly rounded throughout, which is much quicker to see, and count as 0. */
 double judge(const float *restrict results, const double *restrict exact, double *restrict errors,
              long count, double sign, double low, double high) {
   double worst = 0;
+  if (is_correctly_rounded(results, exact, count, sign)) return 0;
   for (long i = 0; i < count; i++) errors[i] = ulp_error(results[i], sign * exact[i], low, high);
 #pragma omp simd reduction(max : worst)
   for (long i = 0; i < count; i++) worst = errors[i] > worst ? errors[i] : worst;

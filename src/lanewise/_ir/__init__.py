@@ -18,6 +18,7 @@ from lanewise._ir.convert import convert, saturate, small_float_to_int, small_in
 from lanewise._ir.fused import fma, multiply_add
 from lanewise._ir.lookup import gather, translate
 from lanewise._ir.memory import Pointer
+from lanewise._ir.scheduling import in_step
 from lanewise._ir.shuffle import join, pick, reduce_each, split, transpose_blocks
 from lanewise._ir.streaming import finish_streaming, stream
 from lanewise._ir.values import MASK, Operand, Value
@@ -37,6 +38,7 @@ __all__ = [
     "floor",
     "fma",
     "gather",
+    "in_step",
     "join",
     "maximum",
     "minimum",

@@ -105,9 +105,9 @@ class Builder:
         slot.type = POINTER
         return slot
 
-    def stack(self, size: int) -> Pointer:
+    def stack(self, size: int, alignment: int = 16) -> Pointer:
         slot = self.allocate(ir.ArrayType(ir.IntType(8), size))
-        slot.align = 16
+        slot.align = alignment
         return Pointer(self, slot)
 
     def intrinsic(self, name: str, result: Any, operands: Sequence[Any]) -> Any:

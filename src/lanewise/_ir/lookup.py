@@ -8,6 +8,7 @@ import operator
 from lanewise._core.dtypes import I64, U8, DType
 from lanewise._ir.convert import convert
 from lanewise._ir.memory import Pointer
+from lanewise._ir.scheduling import register_bits
 from lanewise._ir.shuffle import join, pick, split
 from lanewise._ir.values import Value, llvm_type
 
@@ -34,7 +35,7 @@ def translate(table: Pointer, indices: Value) -> Value:
     rows = [(table + start).load(U8, 16) for start in range(0, 256, 16)]
     if target.arch == "aarch64":
         return join([_translate_neon(rows, part) for part in split(indices, 16)])
-    width = min(64 if target.has_masks else 32 if "avx2" in target.required else 16, indices.lanes)
+    width = min(register_bits(target) // 8, indices.lanes)
     rows = [pick([row], [lane % 16 for lane in range(width)]) for row in rows]
     return join([_translate_x86(rows, part) for part in split(indices, width)])
 

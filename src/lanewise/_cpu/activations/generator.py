@@ -141,7 +141,8 @@ class _Lines:
 
     def _load_first(self, place: Pointer, dtype: DType, count: Value) -> Value:
         b, size = self.b, self.lanes * dtype.itemsize
-        spill, source = b.stack(size), Variable(place)
+        # Aligning it aligns the whole frame, so that spilled registers straddle no cache lines.
+        spill, source = b.stack(size, CACHE_LINE), Variable(place)
         with b.when(count < self.lanes):
             spill.store(b.constant(0, U8, size))
             spill.copy_short(place, count * dtype.itemsize, size // 2, dtype.itemsize)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise._core.dtypes import F32, integer
-from lanewise._ir import Operand, Value, multiply_add, select
+from lanewise._ir import Operand, Value, in_step, multiply_add, select
 
 
 def by_type(x: Value, single: float, double: float) -> float:
@@ -15,7 +15,7 @@ def by_type(x: Value, single: float, double: float) -> float:
 def polynomial(coefficients: Sequence[float], x: Value) -> Value:
     total = x.constant(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        total = multiply_add(total, x, coefficient)
+        total = in_step(multiply_add(total, x, coefficient))
     return total
 
 
