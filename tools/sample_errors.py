@@ -17,7 +17,7 @@ from activation_reference import REFERENCES, gradient_errors, sample, value_erro
 def shown(errors):
     worst = float(errors.max())
     return (
-        "wrong"
+        ">10^6"
         if worst >= 1e6
         else f"{np.ceil(worst * 100) / 100:.2f}"
         if worst < 100

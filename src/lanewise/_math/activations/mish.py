@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lanewise._core.dtypes import F32
 from lanewise._ir import Value, fma, maximum, minimum, multiply_add, select
 from lanewise._math.activations.cases import Cases, evaluate
 from lanewise._math.activations.exponential import (
@@ -28,7 +29,13 @@ def mish(x: Value, threshold: Value) -> Cases:
     def ordinary() -> Value:
         e = ordinary_exp(x)
         base = minimum(e, 1)
-        return x * (base - base * multiply_add(base, base, base) / multiply_add(e, e + 2, 2))
+        share = multiply_add(base, base, base) / multiply_add(e, e + 2, 2)
+        gate = fma(-base, share, base)
+        if x.dtype == F32:
+            return x * gate
+        # All roundings at their worst would just pass the bound. No float32 has them so, as the
+        # sweep shows, but some float64 might.
+        return fma(x, gate, x * fma(-base, share, base - gate))
 
     def rare() -> Value:
         return select(x > top, x * tanh(x), times_exp(at_least(x, -_FAR), x))
