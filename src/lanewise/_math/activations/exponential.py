@@ -26,7 +26,7 @@ _LOG2_E = 1.4426950408889634
 def exp(x: Value) -> Cases:
     """2^n (1 + r + r^2 P(r)).
 
-    @exp
+    Worst: 0.90 ULP in float32, at 5.201929; 0.90 in float64, at 0.35622075671643305.
     """
     return Cases(_is_extreme(x), lambda: ordinary_exp(x), lambda: times_exp(x.constant(1), x))
 
@@ -38,7 +38,7 @@ def exp_grad(dy: Value, x: Value) -> Cases:
 def expm1(x: Value) -> Cases:
     """2^n (r + r^2 P(r)) + (2^n - 1).
 
-    @expm1
+    Worst: 1.60 ULP in float32, at 0.38885158; 1.82 in float64, at 0.3690108129971674.
     """
 
     def ordinary() -> Value:
@@ -57,7 +57,7 @@ expm1_grad = exp_grad
 def sinh(x: Value) -> Cases:
     """sinh(n ln 2) cosh(r) + cosh(n ln 2) sinh(r), which needs no division.
 
-    @sinh
+    Worst: 1.27 ULP in float32, at 8.664869; 1.48 in float64, at 18.380493062283414.
     """
     return cosh_grad(x.constant(1), x)
 
@@ -72,7 +72,7 @@ def sinh_grad(dy: Value, x: Value) -> Cases:
 def cosh(x: Value) -> Cases:
     """2^(n-1) (cosh r + sinh r) + 2^(-n-1) (cosh r - sinh r).
 
-    @cosh
+    Worst: 1.51 ULP in float32, at 4.5495152; 1.43 in float64, at 3.824656704188204.
     """
     return sinh_grad(x.constant(1), x)
 
@@ -98,7 +98,7 @@ def tanh(x: Value) -> Value:
 
     A^2 is near the result, so only the difference from it is divided, and rounds little.
 
-    @tanh
+    Worst: 1.83 ULP in float32, at 8.14448; 1.83 in float64, at 18.195113762529473.
     """
     size, (high, low) = at_most(abs(x), by_type(x, 10, 20)), LN2[x.dtype]
     offset = shifter(x) + exponent_bias(x)

@@ -11,7 +11,7 @@ from lanewise._math.activations.floats import flip, polynomial, sign_of
 def asin(x: Value) -> Value:
     """x + x^3 P(x^2) up to 1/2, and pi / 2 - 2 asin(sqrt((1 - x) / 2)) above.
 
-    @asin
+    Worst: 1.66 ULP in float32, at 0.5350616; 1.73 in float64, at 0.5075547214367229.
     """
     size, (high, low, _) = abs(x), PI[x.dtype]
     is_outer, square, chord = _fold(size)
@@ -28,7 +28,7 @@ def asin_grad(dy: Value, x: Value) -> Value:
 def acos(x: Value) -> Value:
     """pi / 2 - asin(x) up to |x| = 1/2; above, 2 asin(sqrt((1 - |x|) / 2)), or pi less that.
 
-    @acos
+    Worst: 1.17 ULP in float32, at -0.52758694; 1.18 in float64, at 0.5664297083062506.
     """
     high, low, _ = PI[x.dtype]
     is_outer, square, chord = _fold(abs(x))
@@ -45,7 +45,7 @@ def acos_grad(dy: Value, x: Value) -> Value:
 def atan(x: Value) -> Value:
     """k pi / 4 + z + z^3 P(z^2): z is x up to 1/2, (x - 1) / (x + 1) up to 2, and -1 / x above.
 
-    @atan
+    Worst: 1.43 ULP in float32, at 0.5017882; 1.38 in float64, at 0.500000912314749.
     """
     size, one, (high, low, _) = abs(x), x.constant(1), PI[x.dtype]
     is_past_half, is_past_two = size > 0.5, size > 2

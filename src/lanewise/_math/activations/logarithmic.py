@@ -37,7 +37,7 @@ _HUGE = 2.0**60  # Its square is finite, and too large for a 1 beside it to matt
 def asinh(x: Value) -> Cases:
     """s = (|x| - sinh(k ln 2)) / (sqrt(x^2 + 1) + cosh(k ln 2)), within [-0.1, 0.27].
 
-    @asinh
+    Worst: 1.42 ULP in float32, at 1.1727049; 1.30 in float64, at 1.151471932998108.
     """
     size = abs(x)
 
@@ -57,7 +57,7 @@ def asinh_grad(dy: Value, x: Value) -> Cases:
 def acosh(x: Value) -> Cases:
     """s = (x - cosh(k ln 2)) / (sqrt(x^2 - 1) + sinh(k ln 2)), within [-0.1, 0.27].
 
-    @acosh
+    Worst: 1.27 ULP in float32, at 1.8100941; 1.19 in float64, at 1.8097518675612685.
     """
 
     def ordinary() -> Value:
@@ -79,7 +79,7 @@ def acosh_grad(dy: Value, x: Value) -> Cases:
 def atanh(x: Value) -> Cases:
     """Half the logarithm of y = (1 + |x|) / (1 - |x|), with |s| <= 0.2.
 
-    @atanh
+    Worst: 1.75 ULP in float32, at 0.18230923; 1.80 in float64, at 0.17399367644305994.
     """
     size = abs(x)
 
@@ -104,7 +104,7 @@ def logit(x: Value, eps: Value) -> Cases:
 
     m is the distance from x to 0 or 1, which is exact, so clamping it never rounds 1 - eps.
 
-    @logit
+    Worst: 1.57 ULP in float32, at 0.58717257; 1.62 in float64, at 0.4138236465968693.
     """
     margin, side = at_least(_margin(x), eps), x - 0.5
 

@@ -22,7 +22,7 @@ _FAR = 2000.0  # Stands in for an infinity, which would meet a zero.
 def mish(x: Value, threshold: Value) -> Cases:
     """x (b - b (b^2 + b) / D), with b = min(e, 1): the quotient is only a correction.
 
-    @mish
+    Worst: 3.03 ULP in float32, at -0.23564471; 2.08 in float64, at -0.23523659028366595.
     """
     top = minimum(threshold, _SATURATED)
 

@@ -49,7 +49,7 @@ def thresholded_relu_grad(dy: Value, x: Value, threshold: Value) -> Value:
 def softsign(x: Value) -> Value:
     """x / (1 + |x|), which rounds twice.
 
-    @softsign
+    Worst: 1.50 ULP in float32, at 2047.3749; 1.50 in float64, at -16383.079850958498.
     """
     size = at_most(abs(x), _HUGE)
     return flip(size / (size + 1), sign_of(x))

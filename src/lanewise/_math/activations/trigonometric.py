@@ -24,7 +24,7 @@ from lanewise._math.activations.turns import reduce_large
 def sin(x: Value) -> Cases:
     """(-1)^n (r + r^3 P(r^2)), with |x| = n pi + r and |r| <= pi / 2.
 
-    @sin
+    Worst: 1.74 ULP in float32, at 2.4560249e+37; 1.68 in float64, at 1.7166668687282416.
     """
     size = abs(x)
 
@@ -46,7 +46,7 @@ def sin_grad(dy: Value, x: Value) -> Cases:
 def cos(x: Value) -> Cases:
     """(-1)^n (r + r^3 P(r^2)), with |x| = (n - 1/2) pi + r and |r| <= pi / 2.
 
-    @cos
+    Worst: 1.81 ULP in float32, at 0.26411742; 1.75 in float64, at 0.5558716434235972.
     """
     size = abs(x)
 
@@ -68,7 +68,7 @@ def cos_grad(dy: Value, x: Value) -> Cases:
 def tan(x: Value) -> Cases:
     """r / K for even n and -K / r for odd, with |x| = n pi / 2 + r, |r| <= pi / 4, K = r cot(r).
 
-    @tan
+    Worst: 1.48 ULP in float32, at 4.4592942e+11; 1.27 in float64, at -5.7927445953834894e+63.
     """
     size, (high, middle, low) = abs(x), HALF_PI[x.dtype]
 
