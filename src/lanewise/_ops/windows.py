@@ -53,7 +53,8 @@ def sliding_windows(
             )
     if counted != "valid" and math.prod(sizes) >= 1 << 62:
         raise ValueError(
-            f"size={size!r} has too many cells for divisor={counted!r} to count; it must have fewer than 2**62"
+            f"size={size!r} has too many cells for divisor={counted!r} to count; "
+            "it must have fewer than 2**62"
         )
     return tuple(windows)
 
