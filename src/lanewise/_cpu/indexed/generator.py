@@ -10,13 +10,11 @@ from typing import Any
 from lanewise._core.dtypes import I64, U64, integer
 from lanewise._core.target import Target
 from lanewise._cpu.indexed.planes import FillAxis, PlaneWriter
-from lanewise._cpu.indexed.sizing import Spec
+from lanewise._cpu.indexed.sizing import FILL_AHEAD_BYTES, UNROLL, Spec
 from lanewise._cpu.tasks import tiles, walk
 from lanewise._ir import Builder, Pointer, Value, Variable, convert, maximum, minimum
 from lanewise._runtime.recipe import KERNEL_SYMBOL
 
-_UNROLL = 4
-_FILL_AHEAD_BYTES = 4096
 _PREFETCH_BYTES = 1024
 
 
@@ -56,6 +54,7 @@ class _Kernel:
         b, (parameters, arrays, self.scratch) = self.b, self.b.pointers
         words = ((parameters + 8 * number).load(I64) for number in itertools.count())
         self.fill, first_index, first_converted, self.chunk = itertools.islice(words, 4)
+        self.lead, self.pace = itertools.islice(words, 2)
         self.run = _Walk(words)
         self.batch, self.cells = ([_Walk(words) for _ in range(rank)] for rank in spec.ranks[:2])
         self.digits = [_Digit(words) for _ in range(spec.ranks[2])]
@@ -102,6 +101,7 @@ class _Kernel:
             if spec.action != "convert":
                 place.plane = b.constant(0)
 
+            self.upcoming = Variable((result if spec.accumulator else self.base) + self.lead)
             self._begin_planes()
             with ExitStack() as loops:
                 for axis in self.cells:
@@ -138,19 +138,22 @@ class _Kernel:
     def _run(self, place: _Place, count: Value) -> None:
         b, done = self.b, Variable(self.b.constant(0))
         if self.spec.is_dense and self.spec.is_linear:
-            with b.repeat_while(lambda: done.value + _UNROLL <= count):
+            with b.repeat_while(lambda: done.value + UNROLL <= count):
                 here = place.moved(self.run, done.value)
                 (here.index + _PREFETCH_BYTES).prefetch()
-                for ahead in range(_UNROLL):
+                if self.spec.action not in ("check", "convert"):
+                    self.upcoming.value.prefetch()
+                    self.upcoming.value += self.pace
+                for ahead in range(UNROLL):
                     self._element(here.moved(self.run, b.constant(ahead)))
-                done.value += _UNROLL
+                done.value += UNROLL
         with b.loop(done.value, count) as number:
             self._element(place.moved(self.run, number))
 
     def _element(self, place: _Place) -> None:
         b, spec = self.b, self.spec
         index = convert(place.index.load(spec.indices), I64)
-        rest = index - place.first_index
+        rest = index if spec.counts_from_zero else index - place.first_index
         if spec.is_linear:
             offset, is_ready = (
                 rest * self.digits[0].plane_step,
@@ -170,7 +173,7 @@ class _Kernel:
             with valid:
                 self._fill_up_to(
                     minimum(
-                        rest + 1 + b.constant(_FILL_AHEAD_BYTES) // digit.plane_step, digit.length
+                        rest + 1 + b.constant(FILL_AHEAD_BYTES) // digit.plane_step, digit.length
                     )
                 )
                 self._act(place, offset)

@@ -25,6 +25,8 @@ _ACTIONS: dict[str, Action] = {
     "max_unpool_grad": "gather",
     "convert_indices": "convert",
 }
+UNROLL = 4
+FILL_AHEAD_BYTES = 4096
 _RUN = 1 << 14  # Indices in one task, where a task need not be whole planes.
 _ACCUMULATOR_BYTES = 512 << 10
 _SLACK = 256  # Accumulators are read a whole vector at a time.
@@ -41,6 +43,7 @@ class Spec(NamedTuple):
     is_linear: bool  # Whether an index, less its plane's first, is just a number of steps.
     skips_invalid: bool
     keeps_minus_one: bool
+    counts_from_zero: bool  # Whether each plane's first index is 0.
 
 
 class Walk(NamedTuple):
@@ -138,11 +141,18 @@ def configure(
         is_dense=is_dense,
         is_linear=len(digits) == 1 and digits[0].weight == 1,
         skips_invalid=operation.skips_invalid,
+        counts_from_zero=operation.space == "plane",
         keeps_minus_one=action == "convert" and indices.dtype.is_signed,
     )
     origins = map(planes.index_of_origin, (operation.space, operation.target_space))
     records = itertools.chain(run, *batch, *loops.cells, *digits, *targets.fills)
-    words = (operation.fill_bits, *origins, loops.chunk, *records)
+    words = (
+        operation.fill_bits,
+        *origins,
+        loops.chunk,
+        *_read_ahead(operation, loops, result),
+        *records,
+    )
     tasks = math.prod(axis.length for axis in batch) * max(pieces(run.length, loops.chunk), 1)
     work = 32 * indices.size + result.size * result.dtype.itemsize
     return Launch(
@@ -210,6 +220,22 @@ def _scatter(operation: Indexed, result: Layout) -> tuple[_Loops, _Targets]:
     fills = _merged([Fill(result.shape[a], result.strides[a], steps[a]) for a in in_memory])
     one_cell = Fill(1, dtype.itemsize, (accumulator or dtype).itemsize)
     return loops, _Targets(steps, fills or [one_cell], accumulator, scratch)
+
+
+def _read_ahead(operation: Indexed, loops: _Loops, result: Layout) -> tuple[int, int]:
+    """How far to prefetch the planes, and how many bytes of them go by for `UNROLL` indices.
+
+    A pooling's indices sweep their plane at an even pace, but too unevenly for the hardware to see.
+    """
+    planes = result if operation.scatters else operation.inputs[0]
+    if loops.over_channels and loops.chunk < loops.run.length:
+        return 0, 0
+    indices = operation.inputs[-1]
+    pace = UNROLL * planes.size * planes.dtype.itemsize // max(indices.size, 1)
+    in_a_line = indices.shape[operation.planes.axes[-1]] * (
+        loops.run.length if loops.over_channels else 1
+    )
+    return min(in_a_line * pace // UNROLL, 128 << 10) + 2 * FILL_AHEAD_BYTES, pace
 
 
 def _channel_chunk(channels: int, samples: int, itemsize: int) -> int:
