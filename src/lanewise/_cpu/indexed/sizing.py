@@ -28,7 +28,7 @@ _ACTIONS: dict[str, Action] = {
 UNROLL = 4
 FILL_AHEAD_BYTES = 4096
 _RUN = 1 << 14  # Indices in one task, where a task need not be whole planes.
-_ACCUMULATOR_BYTES = 512 << 10
+_ACCUMULATOR_BYTES = 8 << 20  # Taking only some of the channels at a time halves the speed.
 _SLACK = 256  # Accumulators are read a whole vector at a time.
 
 

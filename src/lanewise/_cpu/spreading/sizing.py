@@ -7,7 +7,7 @@ for each innermost window, and then along that line. No cell is written twice.
 from __future__ import annotations
 
 import math
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from lanewise._core.dtypes import F32, F64, DType
 from lanewise._core.geometry import Windows
@@ -19,14 +19,14 @@ from lanewise._cpu.pooling.problem import FEW_CHANNELS, Axis, arrange
 from lanewise._cpu.sizing import even_tile, float_word, lanes_within, pieces
 from lanewise._runtime.recipe import Launch, Recipe
 
+Method: TypeAlias = Literal["channels", "whole", "phases", "masks"]
 _SEGMENT_ELEMENTS = 4096
 
 
 class Spec(NamedTuple):
     dtype: DType
     accumulator: DType
-    # Lanes are "channels"; or run along the line, by "phases" of a small stride or by "masks".
-    method: Literal["channels", "phases", "masks"]
+    method: Method
     lanes: int  # Of the stores.
     batch_rank: int
     rank: int
@@ -56,17 +56,8 @@ def configure(operation: Spreading, result: Layout, target: Target) -> Launch | 
     is_ordinary = divisor is None or 1e-30 < abs(divisor) < 1e30
     accumulator = F32 if dy.dtype != F64 and is_short and is_ordinary else F64
     lanes = target.lanes(max(dy.dtype.bits, 32))
-    method: Literal["channels", "phases", "masks"] = "channels"
-    if (
-        channels <= FEW_CHANNELS
-        and inner.is_sliding
-        and inner.step <= 4
-        and inner.extent <= 1 << 16
-    ):
-        method = "phases"
-    elif channels <= FEW_CHANNELS and inner.dilation == 1:
-        method = "masks"
-    else:
+    method = _method(inner, channels, lanes)
+    if method == "channels":
         lanes = lanes_within(lanes, channels)
     baked = (0, 0) if method == "channels" else (channels, inner.step * (method == "phases"))
     spec = Spec(
@@ -108,6 +99,16 @@ def configure(operation: Spreading, result: Layout, target: Target) -> Launch | 
     return Launch(
         Recipe(f"{__package__}.generator", spec, target), tuple(words), tasks, scratch, work
     )
+
+
+def _method(inner: Windows, channels: int, lanes: int) -> Method:
+    if channels > FEW_CHANNELS:
+        return "channels"
+    if inner.is_whole and lanes % channels == 0 and inner.length * channels >= lanes:
+        return "whole"
+    if inner.is_sliding and inner.step <= 4 and inner.extent <= 1 << 16:
+        return "phases"
+    return "masks" if inner.dilation == 1 else "channels"
 
 
 def _most_windows_of_a_cell(windows: Windows) -> int:
