@@ -18,7 +18,10 @@ from lanewise._core.dtypes import BY_NAME, DType
 from lanewise._core.layout import Layout, Region, dense
 
 Array: TypeAlias = np.ndarray[Any, Any]
+_BYTE = np.dtype(np.uint8)
 _CACHE_LINE, _ALIGNED_FROM = 64, 64 << 10
+# Reading an ndarray's first field is several times quicker than any other way to its address.
+_word_at, _DATA_POINTER = ctypes.c_size_t.from_address, object.__basicsize__
 
 
 class Kind(NamedTuple):
@@ -93,8 +96,8 @@ def allocator(layout: Layout) -> Callable[[], Array]:
         return functools.partial(create, shape, dtype, None, 0, layout.strides)
 
     def allocate_aligned() -> Array:
-        memory: Any = np.empty(size + _CACHE_LINE, np.uint8)
-        skip = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % _CACHE_LINE
+        memory = np.empty(size + _CACHE_LINE, _BYTE)
+        skip = -_word_at(id(memory) + _DATA_POINTER).value % _CACHE_LINE
         return np.ndarray(shape, dtype, memory, skip, layout.strides)
 
     return allocate_aligned

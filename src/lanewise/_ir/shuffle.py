@@ -78,9 +78,20 @@ def interleave_blocks(vectors: Sequence[Value], size: int) -> list[Value]:
 
 def transpose_blocks(vectors: Sequence[Value]) -> list[Value]:
     """Transposes each n x n block of n vectors. It is cheapest when a block is 128 bits wide."""
-    rows = list(vectors)
-    for _ in range(len(rows).bit_length() - 1):
-        rows = interleave_blocks(rows, len(rows))
+    size, rows = len(vectors), list(vectors)
+    if size == rows[0].lanes and size * rows[0].dtype.bits == 256:
+        # Transposes the four quarters, and then crosses 128 bits only once.
+        half = size // 2
+        top, bottom = (transpose_blocks(side) for side in (rows[:half], rows[half:]))
+        return [
+            _shuffle(
+                a.fenced(), b.fenced(), [*range(at, at + half), *range(size + at, size + at + half)]
+            )
+            for at in (0, half)
+            for a, b in zip(top, bottom, strict=True)
+        ]
+    for _ in range(size.bit_length() - 1):
+        rows = interleave_blocks(rows, size)
     return rows
 
 

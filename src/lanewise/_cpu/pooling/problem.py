@@ -16,7 +16,7 @@ from lanewise._core.reduction import (
     run_time_number,
 )
 from lanewise._core.target import Target
-from lanewise._cpu.sizing import float_word
+from lanewise._cpu.sizing import float_word, lanes_within
 from lanewise._runtime.recipe import Launch, Recipe
 
 FEW_CHANNELS = 4  # Up to so many, pixels are packed into vectors; above, channels fill them.
@@ -73,6 +73,14 @@ class Problem(NamedTuple):
         cells = math.prod(w.size if bakes_count else min(w.size, w.length) for w in self.windows)
         load = Workload(cells, depth, self.uniform_count, bakes_count)
         return choose_reduction(self.statistic, load, screen=self.screen)
+
+    def channel_lanes(self, reduction: Reduction, *, in_pairs: bool) -> int:
+        """Where addressing is much of the work, two vectors `in_pairs` share it."""
+        lanes = reduction.lanes(self.target)
+        fills_one = lanes * reduction.state_bytes == self.target.lanes(8)
+        if in_pairs and fills_one and self.channels >= 8 * lanes:
+            return 2 * lanes
+        return lanes_within(lanes, self.channels)
 
     def spec(self, reduction: Reduction, lanes: int, strategy: Hashable) -> Spec:
         return Spec(reduction, lanes, len(self.batch), len(self.pooled), strategy)

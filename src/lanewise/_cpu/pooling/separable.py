@@ -12,7 +12,7 @@ from typing import NamedTuple
 from lanewise._core.geometry import Windows
 from lanewise._cpu.pooling.problem import FEW_CHANNELS, Problem
 from lanewise._cpu.pooling.runs import run_depth, run_scratch
-from lanewise._cpu.sizing import even_tile, lanes_within, pieces, round_up
+from lanewise._cpu.sizing import even_tile, pieces, round_up
 from lanewise._runtime.recipe import Launch
 
 TABLE_ENTRY_BYTES = 32
@@ -75,7 +75,7 @@ def channels(problem: Problem) -> Launch:
     short = _short(problem, problem.windows, if_shared=True)
     shares = tuple(bool(short) or _scans(windows) for windows in problem.windows)
     reduction = problem.reduction(_short_depth(short) if short else _gather_depth(problem.windows))
-    lanes = lanes_within(reduction.lanes(problem.target), problem.channels)
+    lanes = problem.channel_lanes(reduction, in_pairs=bool(short))
     # Sharing wants long axes in cache; a plain reduction wants long reads.
     uses_scratch = not (short and len(shares) == 1)
     width = _SHARED_CHANNEL_BYTES if any(shares) and uses_scratch else _TILE_BYTES

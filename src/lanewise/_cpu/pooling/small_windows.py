@@ -27,6 +27,7 @@ class Unrolled(NamedTuple):
     block_stride: int
     channels: int  # 0 where they are not baked in.
     prefetches: bool
+    pads_by_half: bool = False  # Whether an edge group has padding only in its outer half window.
 
     @property
     def span(self) -> int:
@@ -69,8 +70,8 @@ def fits_rows(problem: Problem) -> bool:
 
 def pixels(problem: Problem) -> Launch:
     reduction, (inner, source_step, result_step, _) = _reduction(problem), problem.pooled[-1]
-    lanes = lanes_within(reduction.lanes(problem.target), problem.channels)
     window = _unrolled(problem, channels=0)
+    lanes = problem.channel_lanes(reduction, in_pairs=window.block == 4)
     pixel_bytes = max(source_step, problem.channels) * reduction.source.itemsize
     segment = even_tile(inner.total, 4 * _SEGMENT_BYTES // (pixel_bytes * inner.step))
     first, stop = _inside(inner)
@@ -96,6 +97,11 @@ def rows(problem: Problem) -> Launch:
     first, stop = _inside(inner)
     has_right = stop < inner.total or stop - first < group
     has_left = first > 0 or stop - first < group or (window.skims and problem.screen)
+    padding = max(-inner.offset, inner.stop(inner.total - 1) - inner.length)
+    is_one_sided = stop >= group and first <= inner.total - group
+    window = window._replace(
+        pads_by_half=window.is_padded and is_one_sided and padding <= window.span // 2
+    )
     middle = (group * has_left, inner.total - group * has_right, stop - group)
     line_bytes = inner.span(segment + 4 * group) * pixel_bytes + _SLACK
     words = (segment, line_bytes, *middle)

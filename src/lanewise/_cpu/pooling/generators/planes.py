@@ -94,8 +94,6 @@ def _transpose_in(
         first.value, pitch.value = spill.pointer, b.constant(block)
     with b.overlapping_loop(0, cells, block, maximum(cells - block, 0)) as cell:
         at = Source(first.value, source.dtype).at(cell).opaque()
-        following = source.at(lanes * step + cell * lanes)
-        following.pointer.prefetch(block * lanes * source.dtype.itemsize)
         pieces = [at.at(plane * pitch.value).load(block) for plane in range(lanes)]
         vectors = transpose_blocks([join(pieces[row::block]) for row in range(block)])
         with frame.reducer.inspection() as inspect:
@@ -110,7 +108,8 @@ def _transpose_out(
     frame: Frame, pooled: Cells, counts: Source, outputs: Value, result: Cells
 ) -> None:
     b, lanes, step = frame.b, frame.lanes, frame.batch[-1].result_step
-    block = min(lanes, 128 // result.dtypes[0].bits)
+    # Whole vectors halve the stores, if the registers can hold a square of them.
+    block = lanes if lanes <= 8 else min(lanes, 128 // result.dtypes[0].bits)
     spill = Cells(tuple(b.stack(block * lanes * d.itemsize) for d in result.dtypes), result.dtypes)
     is_short = outputs < block
     target, pitch = spill.if_else(is_short, result), select(is_short, b.constant(block), step)

@@ -27,7 +27,9 @@ def generate(spec: Spec, target: Target) -> Any:
 class _Edge:
     """The first or last group of every line. Its masks and counts are worked out once a call."""
 
-    def __init__(self, rows: _Rows, output: Value) -> None:
+    def __init__(self, rows: _Rows, *, is_left: bool) -> None:
+        output = rows.frame.b.constant(0) if is_left else rows.inner.total - rows.group
+        self._is_left = is_left
         frame, b, inner, channels = rows.frame, rows.frame.b, rows.inner, rows.channels
         self.output, self._rows, start = output, rows, inner.start(output)
         self._masks = {}
@@ -49,18 +51,24 @@ class _Edge:
             self.counts[element] = convert(counted, frame.reducer.count_type)
 
     def mask_cells(self, offset: int, cells: Value) -> Value:
-        rows = self._rows
-        return (
-            rows.reducer.masked(self._inside(offset, cells), cells)
-            if rows.window.is_padded
-            else cells
-        )
+        if not self._may_be_padding(offset):
+            return cells
+        return self._rows.reducer.masked(self._inside(offset, cells), cells)
 
     def mask_state(self, offset: int, state: State) -> State:
-        if not self._rows.window.is_padded:
+        if not self._may_be_padding(offset):
             return state
         pairs = zip(state, self._rows.reducer.identity(), strict=True)
         return tuple(blend(self._inside(offset, part), part, nothing) for part, nothing in pairs)
+
+    def _may_be_padding(self, offset: int) -> bool:
+        rows, window = self._rows, self._rows.window
+        if not window.pads_by_half:
+            return window.is_padded
+        if self._is_left:
+            return offset < window.span // 2 * rows.channels
+        real_pixels = (rows.group - 1) * window.stride + window.span - window.span // 2
+        return offset + rows.lanes > real_pixels * rows.channels
 
     def _inside(self, offset: int, like: Value) -> Value:
         return self._masks[like.dtype.bits].at(offset).load(like.lanes)
@@ -90,7 +98,7 @@ class _Rows:
     def generate(self) -> Any:
         frame, b, inner, group = self.frame, self.frame.b, self.inner, self.group
         skims = self.window.skims and frame.reduction.nans == "screen"
-        left, right = _Edge(self, b.constant(0)), _Edge(self, inner.total - group)
+        left, right = _Edge(self, is_left=True), _Edge(self, is_left=False)
 
         def reads(first: Value, last: Value) -> tuple[Value, Value]:
             # A ragged last group steps back, perhaps into the segment before.
