@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from lanewise._core.geometry import Windows
 from lanewise._core.reduction import Reduction
@@ -26,7 +26,8 @@ class Unrolled(NamedTuple):
     block: int  # Neighbouring output lines that share their input lines.
     block_stride: int
     channels: int  # 0 where they are not baked in.
-    prefetches: bool
+    # Short lines are read ahead "together", in memory order; long ones "each" by itself.
+    prefetches: Literal["together", "each"] | None
     pads_by_half: bool = False  # Whether an edge group has padding only in its outer half window.
 
     @property
@@ -71,7 +72,9 @@ def fits_rows(problem: Problem) -> bool:
 def pixels(problem: Problem) -> Launch:
     reduction, (inner, source_step, result_step, _) = _reduction(problem), problem.pooled[-1]
     window = _unrolled(problem, channels=0)
-    lanes = problem.channel_lanes(reduction, in_pairs=window.block == 4)
+    lanes = problem.channel_lanes(
+        reduction, in_pairs=window.block == 4 or window.prefetches == "each"
+    )
     pixel_bytes = max(source_step, problem.channels) * reduction.source.itemsize
     segment = even_tile(inner.total, 4 * _SEGMENT_BYTES // (pixel_bytes * inner.step))
     first, stop = _inside(inner)
@@ -157,7 +160,11 @@ def _unrolled(problem: Problem, channels: int) -> Unrolled:
     # The hardware's prefetcher loses track of lines that share a page.
     line_bytes = problem.pooled[-2].source_step * reduction.source.itemsize if outer else 0
     has_short_lines = bool(outer) and line_bytes <= _SHORT_LINE_BYTES
-    prefetches = has_short_lines and (inner.step > 1 or not channels)
+    prefetches: Literal["together", "each"] | None = None
+    if has_short_lines and (inner.step > 1 or not channels):
+        prefetches = "together"
+    elif outer and not has_short_lines and all(w.size <= w.step for w in problem.windows):
+        prefetches = "each"
     block, block_stride = 1, 1
     if outer and outer[-1].step <= 2 and outer[-1].dilation == reduction.parts == 1:
         # Lines go together to share their input, or when short, their bookkeeping.

@@ -19,7 +19,7 @@ from lanewise._cpu.tasks import tiles
 from lanewise._ir import Pointer, Value, Variable, convert, maximum, minimum
 from lanewise._math.reducers import State
 
-_PREFETCH_BYTES = 4096
+_NEAR_BYTES, _PREFETCH_BYTES = 3072, 4096
 
 
 class Block(NamedTuple):
@@ -84,12 +84,14 @@ class Blocks:
         return [merged(row * window.block_stride) for row in range(window.block)]
 
     def prefetch(self, lines: Sequence[Source], element: Value, elements: int) -> None:
-        """Reads ahead, in order, as many lines as this block is the first to read."""
+        """Reads ahead as many lines as this block is the first to read."""
         window, height = self.window, (self.window.heights or (1,))[-1]
         fresh = (
             window.block * window.block_stride if window.block > 1 else min(window.stride, height)
         )
-        for line in lines[height - 1 :: height] if window.prefetches else []:
+        for line in lines if window.prefetches == "each" else []:
+            (line.at(element).pointer + _NEAR_BYTES).prefetch(elements * line.dtype.itemsize)
+        for line in lines[height - 1 :: height] if window.prefetches == "together" else []:
             ahead = line.at(element * fresh).pointer + _PREFETCH_BYTES
             ahead.prefetch(fresh * elements * line.dtype.itemsize)
 
