@@ -2,8 +2,11 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+EXTRAS_test := [cli,cuda,dask,jax,onnx,torch]
+EXTRAS_bench := [dask]
+EXTRAS_bench-gpu := [cuda]
 
-.PHONY: demo test test-arm lint bench accuracy clean
+.PHONY: demo test test-arm lint bench bench-gpu accuracy clean
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-demo
@@ -31,6 +34,9 @@ lint: $(VENV)/has-lint
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
+bench-gpu: $(VENV)/has-bench-gpu
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
+
 accuracy: $(VENV)/ready
 	$(BIN)/python tools/sweep.py $(ARGS)
 
@@ -44,5 +50,5 @@ $(VENV)/ready: pyproject.toml
 	touch $@
 
 $(VENV)/has-%: $(VENV)/ready
-	$(BIN)/python -m pip install --quiet --group $*
+	$(BIN)/python -m pip install --quiet --group $* --editable ".$(EXTRAS_$*)"
 	touch $@

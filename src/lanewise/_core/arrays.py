@@ -19,6 +19,7 @@ from lanewise._core.layout import Layout, Region, dense
 
 Array: TypeAlias = np.ndarray[Any, Any]
 _BYTE = np.dtype(np.uint8)
+_DEFERRED_TYPES = (("dask.array", "Array"), *(("xarray", n) for n in ("DataArray", "Dataset")))
 _CACHE_LINE, _ALIGNED_FROM = 64, 64 << 10
 # Reading an ndarray's first field is several times quicker than any other way to its address.
 _word_at, _DATA_POINTER = ctypes.c_size_t.from_address, object.__basicsize__
@@ -32,6 +33,10 @@ class Kind(NamedTuple):
 
 
 NUMPY = Kind(lambda array: array)
+
+
+class Deferred(TypeError):
+    """A Dask or xarray object, which the functions take by another route."""
 
 
 def view(value: Any, name: str) -> tuple[Array, Kind]:
@@ -52,6 +57,8 @@ def view(value: Any, name: str) -> tuple[Array, Kind]:
     if _is_instance(value, "paddle", "Tensor"):
         _refuse_gradients(not value.stop_gradient, name)
         return _view_dlpack(value, name), _PADDLE
+    if any(_is_instance(value, *place) for place in _DEFERRED_TYPES):
+        raise Deferred(f"{name} is a Dask or xarray object; pass np.asarray({name}) here")
     if hasattr(value, "__dlpack__"):
         return _view_dlpack(value, name), NUMPY
     try:

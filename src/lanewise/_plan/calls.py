@@ -43,6 +43,8 @@ class Operator(NamedTuple):
 
 
 OPERATORS: dict[str, Operator] = {}
+# Filled in by the layers above. Each takes the arguments of `call_many`.
+ROUTES: dict[str, Callable[..., Any]] = {}
 _cache: dict[object, Executable] = {}
 _PLAIN = frozenset([int, float, bool, str, type(None)])
 _ndarray, _dumps = np.ndarray, marshal.dumps
@@ -81,7 +83,12 @@ def call(name: str, x: Any, out: Any, arguments: tuple[Any, ...]) -> Any:
 
 
 def call_many(name: str, inputs: Sequence[Any], out: Any, arguments: tuple[Any, ...]) -> Any:
-    inputs, kind, layouts = _view(name, inputs)
+    try:
+        inputs, kind, layouts = _view(name, inputs)
+    except arrays.Deferred:
+        kind = None
+    if kind is None:  # Outside the handler, so that its errors do not carry this one.
+        return ROUTES["deferred"](name, inputs, out, arguments)
     key = (name, *layouts) if kind.has_64_bits else (name, *layouts, "32 bits")
     try:
         executable = _cache[(*key, _dumps(arguments, 2))]
