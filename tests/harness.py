@@ -8,6 +8,7 @@ from unittest import mock
 
 import numpy as np
 
+from lanewise._core.target import AVX2, AVX512
 from lanewise._plan import calls, executable, registry
 from lanewise._runtime import launcher
 from lanewise._runtime.host import runnable_targets
@@ -22,6 +23,9 @@ def _targets():
     """One for each lane width. Those that the CPU lacks are compiled for the best that it has."""
     native = {target.vector_bits: target for target in runnable_targets()}
     best = runnable_targets()[0]
+    if best == AVX2:
+        # The code that is generated for AVX-512, masks and permutes included.
+        native[512] = AVX512._replace(name="avx2x512", cpu=best.cpu, required=best.required)
     return [
         native.get(bits) or best._replace(name=f"{best.name}x{bits}", vector_bits=bits)
         for bits in (128, 256, 512)

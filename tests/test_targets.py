@@ -1,41 +1,81 @@
-"""Every family of kernels compiles, with nothing left to link, for other machines."""
+"""Every kernel in the registry compiles, with nothing left to link, for other machines."""
 
 import pytest
-from samples import SAMPLES
+from target_calls import CALLS
 
-from lanewise._core.target import AVX2, AVX512, NEON
+import lanewise as lw
+from lanewise._core.target import AVX2, AVX512, BASELINE, NEON, TARGETS
+from lanewise._plan import registry
 from lanewise._runtime import compiler, launcher
 from lanewise._runtime.symbols import undefined_symbols
 
-MACHINES = {
-    "Linux, AVX-512": (AVX512, "x86_64-unknown-linux-gnu"),
-    "Linux, NEON": (NEON, "aarch64-unknown-linux-gnu"),
-    "macOS, NEON": (NEON, "arm64-apple-darwin"),
-    "Windows, AVX2": (AVX2, "x86_64-pc-windows-msvc-elf"),
+X86 = {
+    "Linux": "x86_64-unknown-linux-gnu",
+    "macOS": "x86_64-apple-darwin",
+    "Windows": "x86_64-pc-windows-msvc-elf",
 }
-each_machine = pytest.mark.parametrize(("target", "triple"), MACHINES.values(), ids=MACHINES)
+ARM = {
+    "Linux": "aarch64-unknown-linux-gnu",
+    "macOS": "arm64-apple-darwin",
+    "Windows": "aarch64-pc-windows-msvc-elf",
+}
+TRIPLES = {AVX512: X86, AVX2: X86, BASELINE: X86, NEON: ARM}
+MACHINES = [
+    pytest.param(target, triple, turn, id=f"{target.name}, {system}")
+    for row, (target, triples) in enumerate(TRIPLES.items())
+    for turn, (system, triple) in enumerate(triples.items(), 3 * row)
+]
+each_machine = pytest.mark.parametrize(("target", "triple", "turn"), MACHINES)
+
+
+@pytest.fixture(scope="module")
+def plans():
+    return [call.plan() for call in CALLS.values()]
+
+
+def recipes_by_kernel(plans, target):
+    """What each kernel would compile, for every call that it can run."""
+    found = {kernel.name: [] for kernel in lw.kernels() if kernel.device == "cpu"}
+    for plan in plans:
+        operation = plan._executable.operation
+        request = registry.Request(operation, operation.outputs, target, insists=True)
+        for kernel in registry.rows(operation.name):
+            takes = kernel.device == "cpu" and operation.inputs[0].dtype.name in kernel.dtypes
+            if takes and (binding := kernel.bind(request)):
+                found[kernel.name] += binding.recipes
+    return found
+
+
+def test_every_cpu_target_is_listed():
+    assert set(TRIPLES) == {t for t in TARGETS.values() if t.arch in ("x86_64", "aarch64")}
 
 
 @each_machine
-def test_the_runtime_compiles(target, triple):
+def test_the_runtime_compiles(target, triple, turn):
     recipe = launcher.runtime_recipe()._replace(target=target)
     assert undefined_symbols(compiler.object_code(recipe, triple)) == []
 
 
 @each_machine
-def test_every_family_of_kernels_compiles(target, triple):
-    families = {}
-    for sample in SAMPLES.values():
-        plan = sample.plan()
-        bound = plan._executable.bind(plan._outputs, target)
-        families[bound.name] = bound.binding.recipes[0]
-    assert len(families) >= 12
-    for recipe in families.values():
+def test_every_kernel_compiles(plans, target, triple, turn):
+    """Each machine takes another of a kernel's variants, so together they cover many."""
+    for name, recipes in recipes_by_kernel(plans, target).items():
+        assert recipes, f"no call in target_calls.py reaches {name}"
+        recipe = recipes[turn * len(recipes) // len(MACHINES)]
         assert undefined_symbols(compiler.object_code(recipe, triple)) == []
 
 
+@pytest.mark.xfail(raises=RuntimeError, strict=True, reason="nothing defines __chkstk")
+def test_a_frame_of_several_pages_needs_no_library_on_windows():
+    spec = lw.TensorSpec((4, 200, 200, 256), "uint8")
+    plan = lw.plan("sum_pool", spec, size=13, stride=1, padding=1, layout="NHWC")
+    (recipe,) = plan._executable.bind(plan._outputs, AVX2).binding.recipes
+    code = compiler.object_code(recipe, X86["Windows"])
+    assert b"__chkstk" in code and undefined_symbols(code) == []
+
+
 @each_machine
-def test_a_call_outside_the_object_would_be_seen(target, triple):
+def test_a_call_outside_the_object_would_be_seen(target, triple, turn):
     import llvmlite.binding as llvm
 
     source = "declare void @elsewhere()\ndefine void @f() {\ncall void @elsewhere()\nret void\n}"

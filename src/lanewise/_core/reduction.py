@@ -111,6 +111,16 @@ def can_screen(statistic: Statistic) -> bool:
     return statistic.kind in ("max", "min") and statistic.source in (F32, F64)
 
 
+def extremes_keep_nan(target: Target) -> bool:
+    """Whether the instructions for a float maximum and minimum give NaN if either operand is."""
+    return target.arch == "aarch64"
+
+
+def gains_by_screening(statistic: Statistic, target: Target) -> bool:
+    """Where a plain maximum is exact already, only the search for its index is spared work."""
+    return can_screen(statistic) and bool(statistic.index_type or not extremes_keep_nan(target))
+
+
 def _extreme(kind: Literal["max", "min"], statistic: Statistic, screen: bool) -> Reduction:
     source, scales = statistic.source, statistic.quantization
     extreme = Reduction(kind, source, source, source, index_type=statistic.index_type)

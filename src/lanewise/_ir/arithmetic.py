@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lanewise._core.reduction import extremes_keep_nan
 from lanewise._ir.values import MASK, Operand, Value, matched
 
 
@@ -30,9 +31,19 @@ def minimum(first: Operand, second: Operand) -> Value:
 def _extremum(which: str, first: Value, second: Value) -> Value:
     if not first.dtype.is_float:
         return first.intrinsic(f"llvm.{'s' if first.dtype.is_signed else 'u'}{which}", second)
-    if first.builder.target.arch == "aarch64":
+    if extremes_keep_nan(first.builder.target):
         return first.intrinsic(f"llvm.{which}imum", second)
     return select(first > second if which == "max" else first < second, first, second)
+
+
+def exact_extremum(which: str, first: Value, second: Value, *, omits_nan: bool) -> Value:
+    """The "max" or "min" of floats. A NaN wins; or, if it `omits_nan`, loses to any number."""
+    if extremes_keep_nan(first.builder.target):
+        # Unlike `maxnum`, `maximumnum` passes over a signalling NaN too.
+        return first.intrinsic(f"llvm.{which}imum{'num' if omits_nan else ''}", second)
+    better = select(first > second if which == "max" else first < second, first, second)
+    keeps_first = unordered(second, second) if omits_nan else unordered(first, first)
+    return select(keeps_first, first, better)
 
 
 def add_on_multiplier(first: Value, second: Value) -> Value:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
 
-from lanewise._core.dtypes import I32, I64, U8, DType
+from lanewise._core.dtypes import I64, U8, U16, DType, integer
+from lanewise._ir.arithmetic import maximum, minimum
 from lanewise._ir.convert import convert
 from lanewise._ir.values import MASK, Operand, Value, hide, llvm_type
 
@@ -14,6 +15,12 @@ if TYPE_CHECKING:
     from lanewise._ir.builder import Builder
 
 POINTER = ir.PointerType()
+
+
+def _first_lanes(count: Value, like: Value) -> Value:
+    """A mask. Any count will do: it is clamped before it is narrowed to the lanes' own width."""
+    numbers = like.builder.iota(integer(min(like.dtype.bits, 32), signed=True), like.lanes)
+    return numbers < convert(maximum(minimum(count, like.lanes), 0), numbers.dtype)
 
 
 class Pointer:
@@ -56,6 +63,19 @@ class Pointer:
     def store(self, value: Value | Pointer) -> None:
         self.builder.emit.store(value.handle, self.handle, align=1)
 
+    def load_first(self, dtype: DType, lanes: int, count: Value) -> Value:
+        """Loads the first `count` lanes, which is at least 1. Any others are zero."""
+        builder, size = self.builder, lanes * dtype.itemsize
+        if builder.target.has_masks and lanes > 1:
+            return self._load_masked(dtype, lanes, count)
+        # Aligning it aligns the whole frame, so that spilled registers straddle no cache lines.
+        spill, source = builder.stack(size, 64), builder.variable(self)
+        with builder.when(count < lanes):
+            spill.store(builder.constant(0, U8, size))
+            spill.copy_short(self, count * dtype.itemsize, size // 2, dtype.itemsize)
+            source.value = spill
+        return source.value.load(dtype, lanes)
+
     def store_first(self, value: Value, count: Value) -> None:
         """Stores the first `count` lanes, or all if there are fewer. `count` is at least 1."""
         if value.lanes == 1:
@@ -67,7 +87,7 @@ class Pointer:
             self.store(value)
         with partial:
             if builder.target.has_masks:
-                self._store_masked(value, builder.iota(I32, value.lanes) < convert(count, I32))
+                self._store_masked(value, count)
             else:
                 # AVX2's masked store is microcoded on AMD, and has no 8- or 16-bit form.
                 spill = builder.stack(value.lanes * size)
@@ -78,8 +98,10 @@ class Pointer:
         """Copies `narrowest` to 2 * `widest` bytes as two moves, which may overlap."""
 
         def two_moves() -> None:
+            # NEON has no vector of two bytes, and would take it apart.
+            dtype, lanes = (U16, 1) if widest == 2 else (U8, widest)
             for offset in (self.builder.index(0), size - widest):
-                (self + offset).store((source + offset).load(U8, widest))
+                (self + offset).store((source + offset).load(dtype, lanes))
 
         if widest <= narrowest:
             two_moves()
@@ -110,6 +132,8 @@ class Pointer:
     def load_before(self, end: Pointer, dtype: DType, lanes: int) -> Value:
         """Loads a vector without reading at or past `end`. Lanes from there on are arbitrary."""
         builder, size = self.builder, dtype.itemsize * lanes
+        if builder.target.has_masks and lanes > 1:
+            return self._load_masked(dtype, lanes, (end - self) >> dtype.itemsize.bit_length() - 1)
         spill, source = builder.stack(size), builder.variable(self)
         with builder.when(end - self < size, rarely=True):
             spill.store(builder.constant(0, U8, size))
@@ -118,8 +142,14 @@ class Pointer:
             source.value = spill
         return source.value.load(dtype, lanes)
 
-    def _store_masked(self, value: Value, mask: Value) -> None:
-        operands = [value.handle, self.handle, ir.IntType(32)(1), mask.handle]
+    def _load_masked(self, dtype: DType, lanes: int, count: Value) -> Value:
+        zero = self.builder.constant(0, integer(dtype.bits, signed=False), lanes)
+        operands = [self.handle, ir.IntType(32)(1), _first_lanes(count, zero).handle, zero.handle]
+        name = f"llvm.masked.load.{zero.suffix}.p0"
+        return zero.like(self.builder.intrinsic(name, zero.type, operands)).view(dtype)
+
+    def _store_masked(self, value: Value, count: Value) -> None:
+        operands = [value.handle, self.handle, ir.IntType(32)(1), _first_lanes(count, value).handle]
         self.builder.intrinsic(f"llvm.masked.store.{value.suffix}.p0", ir.VoidType(), operands)
 
     def prefetch(self, size: int = 1) -> None:

@@ -30,4 +30,4 @@ def in_step(value: Value) -> Value:
 
 def register_bits(target: Target) -> int:
     """What the CPU has, which may be less than the vectors that a kernel is written for."""
-    return 512 if target.has_masks else 256 if "avx2" in target.required else 128
+    return 512 if "avx512f" in target.required else 256 if "avx2" in target.required else 128

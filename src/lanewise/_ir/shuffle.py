@@ -6,9 +6,23 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
+from lanewise._core.dtypes import U8
+from lanewise._core.target import Target
 from lanewise._ir.values import Value
 
 Bundle = tuple[Value, ...]
+
+
+def shuffle_block(target: Target, bits: int) -> int:
+    """How many lanes of this width a shuffle can move among, and still be cheap.
+
+    AVX-512 permutes two whole registers in one instruction, unless their lanes are bytes.
+    """
+    return target.lanes(bits) if target.has_masks and bits > 8 else 128 // bits
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
 
 
 def _shuffle(first: Value, second: Value, indices: Sequence[int | None]) -> Value:
@@ -53,6 +67,10 @@ def pick(vectors: Sequence[Value], indices: Sequence[int | None]) -> Value:
             None if i is None else i % width + width * (i // width > used[0]) for i in indices
         ]
         return _shuffle(vectors[used[0]], vectors[used[-1]], within)
+    bits = {vectors[0].dtype.bits * lanes for lanes in (width, len(indices))}
+    if vectors[0].builder.target.arch == "aarch64" and len(used) <= 4 and bits == {128}:
+        lanes = [0 if i is None else used.index(i // width) * width + i % width for i in indices]
+        return _look_up([vectors[number] for number in used], lanes)
     split = used[(len(used) + 1) // 2] * width
     low = pick(vectors, [i if i is not None and i < split else None for i in indices])
     high = pick(vectors, [i if i is not None and i >= split else None for i in indices])
@@ -60,6 +78,16 @@ def pick(vectors: Sequence[Value], indices: Sequence[int | None]) -> Value:
         None if i is None else lane + len(indices) * (i >= split) for lane, i in enumerate(indices)
     ]
     return _shuffle(low, high, blend)
+
+
+def _look_up(vectors: Sequence[Value], lanes: Sequence[int]) -> Value:
+    """NEON's shuffle of up to four registers. LLVM would move most of the lanes one by one."""
+    builder, dtype = vectors[0].builder, vectors[0].dtype
+    size = dtype.itemsize
+    places = builder.vector([lane * size + byte for lane in lanes for byte in range(size)], U8)
+    operands = [*(vector.view(U8).handle for vector in vectors), places.handle]
+    name = f"llvm.aarch64.neon.tbl{len(vectors)}.v16i8"
+    return places.like(builder.intrinsic(name, places.type, operands)).view(dtype)
 
 
 def interleave_blocks(vectors: Sequence[Value], size: int) -> list[Value]:
@@ -74,6 +102,12 @@ def interleave_blocks(vectors: Sequence[Value], size: int) -> list[Value]:
 
     pairs = zip(vectors[:half], vectors[half:], strict=True)
     return [_shuffle(*pair, zipped(start)) for pair in pairs for start in (0, size // 2)]
+
+
+def unzip(vectors: Sequence[Value]) -> list[Value]:
+    """The even lanes of all the vectors, then the odd ones."""
+    pairs, width = list(zip(vectors[::2], vectors[1::2], strict=True)), vectors[0].lanes
+    return [_shuffle(*pair, range(parity, 2 * width, 2)) for parity in (0, 1) for pair in pairs]
 
 
 def transpose_blocks(vectors: Sequence[Value]) -> list[Value]:

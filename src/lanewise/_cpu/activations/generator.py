@@ -35,6 +35,7 @@ from lanewise._runtime.abi import CACHE_LINE
 from lanewise._runtime.recipe import KERNEL_SYMBOL
 
 _SHORTEST_ALIGNED = 512  # Below this many elements, a separate start costs more than it saves.
+_MANY_MASKS = ("asin", "atan")  # Four vectors of these need more than AVX-512's seven.
 
 
 def generate(spec: Spec, target: Target) -> Any:
@@ -63,6 +64,20 @@ def generate(spec: Spec, target: Target) -> Any:
     return b.module
 
 
+def _vectors_in_flight(spec: Spec, target: Target) -> int:
+    """Enough to hide latency, and few enough for the registers."""
+    if not target.has_fma:
+        return 1
+    if spec.name == TABLE:
+        return 2
+    traits = traits_of(spec.name)
+    # NEON has no operands in memory, so a long formula's constants take half of its registers.
+    is_crowded = target.arch == "aarch64" and traits.cost > 2
+    if is_crowded or (target.has_masks and spec.name in _MANY_MASKS):
+        return 2
+    return traits.unroll if len(spec.sources) == 1 else traits.grad_unroll
+
+
 class _Lines:
     """Emits the work on one contiguous stretch of the arrays."""
 
@@ -73,11 +88,7 @@ class _Lines:
             # A private copy, which LLVM can see that no store changes.
             self.table = self.b.stack(256)
             self.table.store(parameters.load(U8, 256))
-            unroll = 2
-        else:
-            traits = traits_of(spec.name)
-            unroll = traits.unroll if len(spec.sources) == 1 else traits.grad_unroll
-        self.wide = self.lanes * (unroll if self.b.target.has_fma else 1)
+        self.wide = self.lanes * _vectors_in_flight(spec, self.b.target)
         self.parameters = [
             (parameters + 8 * number).load(self.working) for number in range(spec.parameter_count)
         ]
@@ -135,19 +146,9 @@ class _Lines:
         self, sources: Sequence[Pointer], result: Pointer, at: Value, left: Value
     ) -> None:
         pairs = zip(sources, self.spec.sources, strict=True)
-        inputs = [self._load_first(p + at * dtype.itemsize, dtype, left) for p, dtype in pairs]
+        inputs = [(p + at * t.itemsize).load_first(t, self.lanes, left) for p, t in pairs]
         value = self._narrow(evaluate(self._apply(inputs)))
         (result + at * self.spec.result.itemsize).store_first(value, left)
-
-    def _load_first(self, place: Pointer, dtype: DType, count: Value) -> Value:
-        b, size = self.b, self.lanes * dtype.itemsize
-        # Aligning it aligns the whole frame, so that spilled registers straddle no cache lines.
-        spill, source = b.stack(size, CACHE_LINE), Variable(place)
-        with b.when(count < self.lanes):
-            spill.store(b.constant(0, U8, size))
-            spill.copy_short(place, count * dtype.itemsize, size // 2, dtype.itemsize)
-            source.value = spill
-        return source.value.load(dtype, self.lanes)
 
     def _apply(self, inputs: Sequence[Value]) -> Value | Cases:
         if self.spec.name == TABLE:
@@ -164,6 +165,8 @@ class _Lines:
 
     def _any(self, mask: Value) -> Value:
         """Merges the vectors' masks first; LLVM would pack them into one, by shuffles."""
+        if self.b.target.has_masks:
+            return functools.reduce(operator.or_, split(mask, self.lanes)).any()
         ones = self.b.constant(-1, integer(self.working.bits, signed=True), mask.lanes)
         parts = [part.fenced() for part in split(select(mask, ones, 0).fenced(), self.lanes)]
         return (functools.reduce(operator.or_, parts) < 0).any()

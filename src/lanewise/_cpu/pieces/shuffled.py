@@ -1,6 +1,6 @@
 """Interleaves or separates pieces that are a few bytes wide, in registers.
 
-Each 128-bit block of a vector works on rows of its own, since shuffles within blocks are cheap.
+A block is the part of a vector within which shuffles are cheap. Each works on rows of its own.
 """
 
 from __future__ import annotations
@@ -10,10 +10,17 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from lanewise._core.dtypes import I64, DType, integer
+from lanewise._core.dtypes import I64, integer
 from lanewise._core.target import Target
 from lanewise._cpu.pieces.sizing import Shuffle, shuffle_group
 from lanewise._ir import Builder, Pointer, Value, interleave_blocks, join, minimum, pick
+from lanewise._ir.interleaved import (
+    dealt_order,
+    has_interleaved_access,
+    load_dealt,
+    store_collected,
+)
+from lanewise._ir.shuffle import inverse, shuffle_block, unzip
 from lanewise._runtime.recipe import KERNEL_SYMBOL
 
 
@@ -23,82 +30,113 @@ def generate(spec: Shuffle, target: Target) -> Any:
     rows, tile = parameters.load(I64), (parameters + 8).load(I64)
     whole, pitch = (arrays + 8 * spec.whole_slot).load_pointer(), sum(spec.widths)
     pieces = [None if slot is None else (arrays + 8 * slot).load_pointer() for slot in spec.slots]
-    unit = integer(8 * math.gcd(8, *spec.widths), signed=False)
-    group, block_rows = shuffle_group(spec.widths, target), 16 // math.gcd(16, *spec.widths)
-    blocks = [width * block_rows // 16 for width in spec.widths]
+    size, group = shuffle_group(spec.widths, target), _Group(spec, target)
 
-    with b.overlapping_loop(first * tile, minimum(last * tile, rows), group, rows - group) as row:
+    with b.overlapping_loop(first * tile, minimum(last * tile, rows), size, rows - size) as row:
         places = [
-            piece and piece + row * width for piece, width in zip(pieces, spec.widths, strict=True)
+            (piece and piece + row * width, width)
+            for piece, width in zip(pieces, spec.widths, strict=True)
         ]
         if spec.is_split:
-            vectors = iter(
-                _rearranged(_load(whole + row * pitch, sum(blocks), unit), spec, block_rows)
-            )
-            for place, count in zip(places, blocks, strict=True):
-                own = list(itertools.islice(vectors, count))
+            vectors = iter(group.rearranged(group.load(whole + row * pitch, pitch)))
+            for place, width in places:
+                own = list(itertools.islice(vectors, group.vectors(width)))
                 if place:
-                    _store(place, own)
+                    group.store(place, width, own)
         else:
-            loads = (
-                _load(place, count, unit)
-                for place, count in zip(places, blocks, strict=True)
-                if place
-            )
-            _store(whole + row * pitch, _rearranged([*itertools.chain(*loads)], spec, block_rows))
+            loads = (group.load(place, width) for place, width in places if place)
+            group.store(whole + row * pitch, pitch, group.rearranged([*itertools.chain(*loads)]))
     b.finish(0)
     return b.module
 
 
-def _load(place: Pointer, count: int, unit: DType) -> list[Value]:
-    """Vector `i` gets blocks `i`, `count + i` and so on."""
-    target = place.builder.target
-    if count == 1:
-        return [place.load(unit, target.lanes(unit.bits))]
-    starts = range(0, count * target.lanes(8), 16)
-    loaded = [(place + start).load(unit, 16 // unit.itemsize) for start in starts]
-    return [join(loaded[number::count]).fenced() for number in range(count)]
+class _Group:
+    """The rows that one turn of the loop moves. An array is known by the width of its rows."""
 
+    def __init__(self, spec: Shuffle, target: Target) -> None:
+        self.spec, self.unit = spec, integer(8 * math.gcd(8, *spec.widths), signed=False)
+        count, bits = len(spec.widths), self.unit.bits
+        self.is_transpose = set(spec.widths) == {self.unit.itemsize} and count.bit_count() == 1
+        # A wide block would draw on every piece, at a shuffle for each.
+        is_simple = self.is_transpose or count <= 4
+        self.block = shuffle_block(target, bits) if is_simple else 128 // bits
+        self.lanes = target.lanes(bits)
+        self.rows = self.block * self.unit.itemsize // math.gcd(16, *spec.widths)  # In a block.
+        self.deals = has_interleaved_access(target) and self.rows > 1
+        self.is_wide = self.block * bits > 128
 
-def _store(place: Pointer, vectors: Sequence[Value]) -> None:
-    """The inverse of `_load`."""
-    lanes, size, count = vectors[0].lanes, 16 // vectors[0].dtype.itemsize, len(vectors)
-    fenced = [vector.fenced() for vector in vectors]
-    order = [
-        e // size % count * lanes + e // size // count * size + e % size
-        for e in range(count * lanes)
-    ]
-    for start in range(0, len(order), lanes):
-        (place + start * vectors[0].dtype.itemsize).store(
-            pick(fenced, order[start : start + lanes])
-        )
+    def vectors(self, width: int) -> int:
+        return self._columns(width) * self.rows // self.block
 
+    def load(self, place: Pointer, width: int) -> list[Value]:
+        """Vector `i` gets blocks `i`, `count + i` and so on."""
+        count, ways, unit = self.vectors(width), self._ways(width), self.unit
+        if count == 1 or ways > 1:
+            starts = (place + at * self.lanes * unit.itemsize for at in range(0, count, ways))
+            return [vector for at in starts for vector in load_dealt(at, unit, self.lanes, ways)]
+        elements = range(0, count * self.lanes, self.block)
+        loaded = [(place + at * unit.itemsize).load(unit, self.block) for at in elements]
+        return [join(loaded[number::count]).fenced() for number in range(count)]
 
-def _rearranged(vectors: list[Value], spec: Shuffle, rows: int) -> list[Value]:
-    """From the whole array's order to the pieces', or back, within each block."""
-    unit, lanes, count = vectors[0].dtype.itemsize, vectors[0].lanes, len(spec.widths)
-    if set(spec.widths) == {unit} and count.bit_count() == 1:
-        # A transpose: each round of zips moves one bit of an element's number from top to bottom.
-        for _ in range((rows if spec.is_split else count).bit_length() - 1):
-            vectors = interleave_blocks(vectors, 16 // unit)
+    def store(self, place: Pointer, width: int, vectors: Sequence[Value]) -> None:
+        """The inverse of `load`."""
+        lanes, size, count, ways = self.lanes, self.block, len(vectors), self._ways(width)
+        if ways > 1:
+            for at in range(0, count, ways):
+                store_collected(place + at * lanes * self.unit.itemsize, vectors[at : at + ways])
+            return
+        fenced = [vector.fenced() for vector in vectors]
+        order = [
+            e // size % count * lanes + e // size // count * size + e % size
+            for e in range(count * lanes)
+        ]
+        for start in range(0, len(order), lanes):
+            (place + start * self.unit.itemsize).store(pick(fenced, order[start : start + lanes]))
+
+    def rearranged(self, vectors: list[Value]) -> list[Value]:
+        """From the whole array's order to the pieces', or back, within each block."""
+        widths, lanes, size = self.spec.widths, self.lanes, self.block
+        if self.is_transpose and self._ways(sum(widths)) == 1:
+            return self._transposed(vectors)
+        pitch, lane_of, places, left = sum(widths), inverse(self._order(sum(widths))), [], 0
+        for width in widths:
+            cells = (divmod(element, self._columns(width)) for element in self._order(width))
+            places += [lane_of[row * self._columns(pitch) + left + column] for row, column in cells]
+            left += self._columns(width)
+        sources = places if self.spec.is_split else inverse(places)
+        return [
+            pick(
+                vectors,
+                [
+                    s // size * lanes + block + s % size
+                    for block in range(0, lanes, size)
+                    for s in sources[at : at + size]
+                ],
+            )
+            for at in range(0, len(sources), size)
+        ]
+
+    def _transposed(self, vectors: list[Value]) -> list[Value]:
+        """A round of zips moves one bit of an element's number from top to bottom; unzips, back."""
+        count, is_split = len(vectors), self.spec.is_split
+        unzips = is_split and self.is_wide and count < self.rows
+        for _ in range((self.rows if is_split and not unzips else count).bit_length() - 1):
+            vectors = unzip(vectors) if unzips else interleave_blocks(vectors, self.block)
         return vectors
-    edges = list(itertools.accumulate((width // unit for width in spec.widths), initial=0))
-    places = [
-        row * edges[-1] + column
-        for pair in itertools.pairwise(edges)
-        for row in range(rows)
-        for column in range(*pair)
-    ]
-    sources = places if spec.is_split else sorted(range(len(places)), key=places.__getitem__)
-    size = 16 // unit
-    return [
-        pick(
-            vectors,
-            [
-                s // size * lanes + block + s % size
-                for block in range(0, lanes, size)
-                for s in sources[at : at + size]
-            ],
-        )
-        for at in range(0, len(sources), size)
-    ]
+
+    def _columns(self, width: int) -> int:
+        return width // self.unit.itemsize
+
+    def _ways(self, width: int) -> int:
+        """How many vectors one access deals to. With four columns in all, no shuffle is left."""
+        if not self.deals:
+            return 1
+        if self._columns(sum(self.spec.widths)) <= 4:
+            return self._columns(width)
+        return 3 if math.gcd(*self.spec.widths) % 3 == 0 else 1
+
+    def _order(self, width: int) -> list[int]:
+        """The element in each lane of an array's blocks, laid end to end."""
+        order = dealt_order(self.block, self._ways(width))
+        starts = range(0, self.vectors(width) * self.block, len(order))
+        return [start + element for start in starts for element in order]

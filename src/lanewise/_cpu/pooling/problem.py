@@ -11,8 +11,8 @@ from lanewise._core.reduction import (
     Reduction,
     Statistic,
     Workload,
-    can_screen,
     choose_reduction,
+    gains_by_screening,
     run_time_number,
 )
 from lanewise._core.target import Target
@@ -78,7 +78,8 @@ class Problem(NamedTuple):
         """Where addressing is much of the work, two vectors `in_pairs` share it."""
         lanes = reduction.lanes(self.target)
         fills_one = lanes * reduction.state_bytes == self.target.lanes(8)
-        if in_pairs and fills_one and self.channels >= 8 * lanes:
+        # Two of 512 bits are long enough to need no sharing, and their states would be spilled.
+        if in_pairs and fills_one and self.target.vector_bits < 512 and self.channels >= 8 * lanes:
             return 2 * lanes
         return lanes_within(lanes, self.channels)
 
@@ -141,7 +142,8 @@ def arrange(statistic: Statistic, axes: Sequence[Axis], target: Target) -> Probl
             return None
         pooled[-1] = Axis(windows, channels, channels, index_step)
     batch = batch or [Axis(unpooled(1), 0, 0)]
-    return Problem(statistic, tuple(batch), tuple(pooled), channels, target, can_screen(statistic))
+    screen = gains_by_screening(statistic, target)
+    return Problem(statistic, tuple(batch), tuple(pooled), channels, target, screen)
 
 
 def _is_batch(axis: Axis) -> bool:

@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lanewise._core.dtypes import F64, I16, DType, integer
-from lanewise._core.reduction import Reduction
+from lanewise._core.reduction import Reduction, extremes_keep_nan
 from lanewise._ir import Value, Variable, convert, maximum, minimum, select, unordered
+from lanewise._ir.arithmetic import exact_extremum
 from lanewise._math.quantized import Scales, requantize
 from lanewise._math.reducers.base import Inspect, Reducer, State
 
 
 class Extreme(Reducer):
-    """Integers, and floats with a test for NaN at every step."""
+    """Integers, and floats that mind NaN at every step."""
 
     is_associative = True
 
@@ -35,9 +36,7 @@ class Extreme(Reducer):
         nans = self.reduction.nans
         if not a.dtype.is_float or nans == "screen":
             return ((maximum if self.reduction.kind == "max" else minimum)(a, b),)
-        better = select(a > b if self.reduction.kind == "max" else a < b, a, b)
-        keeps_first = unordered(b, b) if nans == "omit" else unordered(a, a)
-        return (select(keeps_first, a, better),)
+        return (exact_extremum(self.reduction.kind, a, b, omits_nan=nans == "omit"),)
 
     def finish(self, state: State, count: Value | None) -> State:
         return (self._requantized(self._value(state[0])),)
@@ -58,6 +57,7 @@ class ScreenedExtreme(Extreme):
         super().__init__(reduction, number, scales, lanes)
         flags = integer(reduction.source.bits, signed=True)
         self._seen = Variable(self.builder.constant(0, flags, lanes))
+        self.shows_nan = extremes_keep_nan(self.builder.target)
 
     @contextmanager
     def inspection(self) -> Iterator[Inspect]:

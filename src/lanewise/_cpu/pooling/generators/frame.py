@@ -106,18 +106,25 @@ class Frame:
         return product
 
     def locate(
-        self, cells: Value, line: Source, element: Operand | None = None, channels: int = 1
+        self,
+        cells: Value,
+        line: Source,
+        element: Operand | None = None,
+        channels: int = 1,
+        order: Sequence[int] = (),
     ) -> Value:
         """Gives cells their indices, if the reducer wants them.
 
-        Either all lanes are at the line's position, or they run along it from `element`.
+        Either all lanes are at the line's position, or they run along it from `element`: one
+        after another, unless they are in some other `order`.
         """
         if not self.reduction.index_type:
             return cells
         dtype = self.reducer.parts[1]
         positions = convert(self.b.index(line.position), dtype).splat(cells.lanes)
         if element is not None:
-            elements = convert(self.b.index(element), dtype) + self.b.iota(dtype, cells.lanes)
+            steps = self.b.vector(order or range(cells.lanes), dtype)
+            elements = convert(self.b.index(element), dtype) + steps
             positions += elements // channels * convert(self.axes[-1].index_step, dtype)
         return Located(cells, positions)
 

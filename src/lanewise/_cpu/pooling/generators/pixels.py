@@ -83,7 +83,7 @@ class _Pixels:
 
             def load(line: Source, tap: int) -> Value:
                 vector = line.at(places[tap]).load(lanes)
-                vector = inspect(vector) if tap < inspected else vector
+                vector = inspect(vector) if tap < inspected and not reducer.shows_nan else vector
                 vector = frame.locate(vector, inner.move(line, nearest[tap] - start))
                 return reducer.masked(masks[tap], vector) if masks else vector
 
@@ -97,4 +97,6 @@ class _Pixels:
             place = (pixel * inner.result_step + channel).opaque()
             states = self.blocks.merges(block.lines, across)
             for result, state, count in zip(block.results, states, counts, strict=True):
+                if reducer.shows_nan:
+                    inspect(state[0])
                 result.at(place).store(reducer.finish(state, count))

@@ -45,33 +45,34 @@ class _Edge:
         )
         self.counts = {}
         for element in rows.vectors:
-            pixels = [(element + lane) // channels for lane in rows.strider.order]
+            pixels = [output // channels for output in rows.strider.outputs(element)]
             starts = b.vector([pixel * rows.window.stride for pixel in pixels], I32)
             counted = minimum(starts + rows.window.span, high) - maximum(starts, low)
             self.counts[element] = convert(counted, frame.reducer.count_type)
 
     def mask_cells(self, offset: int, cells: Value) -> Value:
-        if not self._may_be_padding(offset):
+        if not self._may_be_padding(range(offset, offset + cells.lanes)):
             return cells
-        return self._rows.reducer.masked(self._inside(offset, cells), cells)
+        inside = self._masks[cells.dtype.bits].at(offset).load(cells.lanes)
+        return self._rows.reducer.masked(inside, cells)
 
-    def mask_state(self, offset: int, state: State) -> State:
-        if not self._may_be_padding(offset):
+    def mask_state(self, base: int, offset: int, state: State) -> State:
+        strider = self._rows.strider
+        if not self._may_be_padding([base + element for element in strider.loaded(offset)]):
             return state
-        pairs = zip(state, self._rows.reducer.identity(), strict=True)
-        return tuple(blend(self._inside(offset, part), part, nothing) for part, nothing in pairs)
+        return tuple(
+            blend(strider.load(self._masks[part.dtype.bits].at(base), offset), part, nothing)
+            for part, nothing in zip(state, self._rows.reducer.identity(), strict=True)
+        )
 
-    def _may_be_padding(self, offset: int) -> bool:
+    def _may_be_padding(self, elements: Sequence[int]) -> bool:
         rows, window = self._rows, self._rows.window
         if not window.pads_by_half:
             return window.is_padded
         if self._is_left:
-            return offset < window.span // 2 * rows.channels
+            return min(elements) < window.span // 2 * rows.channels
         real_pixels = (rows.group - 1) * window.stride + window.span - window.span // 2
-        return offset + rows.lanes > real_pixels * rows.channels
-
-    def _inside(self, offset: int, like: Value) -> Value:
-        return self._masks[like.dtype.bits].at(offset).load(like.lanes)
+        return max(elements) >= real_pixels * rows.channels
 
 
 class _Rows:
@@ -123,24 +124,33 @@ class _Rows:
 
     def _group(self, block: Block, output: Value, edge: _Edge | None) -> None:
         frame, window, channels = self.frame, self.window, self.channels
+        reducer, strider = self.reducer, self.strider
         start = output * window.stride + self.inner.offset
         place = start * channels
         self.blocks.prefetch(block.lines, place, self.group * channels * window.stride)
         lines = [line.at(place) for line in block.lines]
-        with self.reducer.inspection() as inspect:
+        with reducer.inspection() as inspect:
             states_at = (self._strided if window.stride > 1 else self._unit_stride)(
-                lines, edge, inspect
+                lines, edge, (lambda cells: cells) if reducer.shows_nan else inspect
             )
-            for element in self.vectors:
-                counted = edge.counts[element] if edge else frame.b.constant(window.sizes[-1])
-                for result, state, count in zip(
-                    block.results, states_at(element), block.counts, strict=True
-                ):
-                    value = self.reducer.finish(state, frame.count_or_shift(start, count, counted))
-                    result.at(output * channels + element).store(self.strider.in_order(value))
 
-    def _load(self, line: Source, element: int) -> Value:
-        return self.frame.locate(line.at(element).load(self.lanes), line, element, self.channels)
+            def finish(element: int, state: State, count: Value) -> State:
+                if reducer.shows_nan:
+                    inspect(state[0])
+                counted = edge.counts[element] if edge else frame.b.constant(window.sizes[-1])
+                return reducer.finish(state, frame.count_or_shift(start, count, counted))
+
+            rows = list(enumerate(zip(block.results, block.counts, strict=True)))
+            if strider.is_planar:
+                for row, (result, count) in rows:
+                    values = [finish(at, states_at(at)[row], count) for at in self.vectors]
+                    strider.store_planar(result.at(output * channels), values)
+                return
+            for element in self.vectors:
+                states = states_at(element)
+                for row, (result, count) in rows:
+                    value = finish(element, states[row], count)
+                    result.at(output * channels + element).store(strider.in_order(value))
 
     def _unit_stride(
         self, lines: Sequence[Source], edge: _Edge | None, inspect: Inspect
@@ -150,7 +160,8 @@ class _Rows:
         taps = range(0, window.span * self.channels, window.dilation * self.channels)
 
         def load(line: Source, element: int, tap: int) -> Value:
-            cells = self._load(line, element + tap)
+            cells = line.at(element + tap).load(self.lanes)
+            cells = self.frame.locate(cells, line, element + tap, self.channels)
             if edge or tap == taps[-1] or not window.skims:
                 inspect(cells)
             return edge.mask_cells(element + tap, cells) if edge else cells
@@ -168,10 +179,14 @@ class _Rows:
 
         last_base = (window.span - 1) // window.stride * window.stride * channels
 
+        def located(line: Source, base: int, offset: int) -> Value:
+            cells = self.strider.load(line.at(base), offset)
+            return self.frame.locate(cells, line, base, channels, self.strider.loaded(offset))
+
         @functools.cache
         def columns(base: int, offset: int) -> list[State]:
             def load(level: Sequence[Source]) -> list[Value]:
-                cells = [self._load(line, base + offset) for line in level]
+                cells = [located(line, base, offset) for line in level]
                 inspects = edge or base == last_base or not window.skims
                 return [*map(inspect, cells)] if inspects else cells
 
@@ -179,7 +194,7 @@ class _Rows:
                 states = [reducer.fold_in_order(load(lines))]
             else:
                 states = self.blocks.merges(lines, lambda level: reducer.fold(load(level)))
-            return [edge.mask_state(base + offset, state) for state in states] if edge else states
+            return [edge.mask_state(base, offset, state) for state in states] if edge else states
 
         @functools.cache
         def row_states(row: int) -> list[State]:

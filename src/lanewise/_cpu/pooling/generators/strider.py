@@ -1,37 +1,77 @@
-"""Applies a small stride along a line, with shuffles that mostly stay inside 128-bit blocks."""
+"""Applies a small stride along a line, by loads that deal cells out or by the cheapest shuffles."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
 
+from lanewise._cpu.pooling.generators.cells import Cells, Source
 from lanewise._cpu.pooling.small_windows import Unrolled
-from lanewise._ir import pick
+from lanewise._ir import Value, pick
+from lanewise._ir.interleaved import (
+    dealt_order,
+    has_interleaved_access,
+    load_dealt,
+    store_collected,
+)
+from lanewise._ir.shuffle import inverse, shuffle_block
 from lanewise._math.reducers import Reducer, State
 
 
 class Strider:
     def __init__(self, reducer: Reducer, window: Unrolled) -> None:
         self.reducer, self.window, self.lanes = reducer, window, reducer.lanes
-        self.block = min(128 // reducer.parts[0].bits, self.lanes)
+        target, channels = reducer.builder.target, window.channels
+        self.block = min(shuffle_block(target, reducer.parts[0].bits), self.lanes)
+        # One load deals whole pixels to the taps. Those of three channels are no size of lane, so
+        # it deals out their channels instead, and the store collects them again.
+        deals = has_interleaved_access(target) and window.stride > 1
+        self.is_planar = deals and channels == 3
+        self.ways, self.together = (3, 1) if self.is_planar else (1, 1)
+        if deals and channels != 3 and channels < self.lanes:
+            self.ways, self.together = window.stride, channels
         # Which output each lane holds. Stride 2 crosses blocks only once, at the very end.
         self.order, half = list(range(self.lanes)), self.block // 2
-        if window.stride == 2 and half % window.channels == 0 and self.lanes > self.block:
+        if window.stride == 2 and half % channels == 0 and self.lanes > self.block and not deals:
             starts, sides = range(0, self.lanes // 2, half), (0, self.lanes // 2)
             self.order = [at + side + i for at in starts for side in sides for i in range(half)]
+
+    def load(self, line: Source, offset: int) -> Value:
+        """The vector that stands for the elements from `offset`, a multiple of the lanes."""
+        way = offset // self.lanes % self.ways
+        start = line.at(offset - way * self.lanes).pointer
+        return load_dealt(start, line.dtype, self.lanes, self.ways, self.together)[way]
+
+    def loaded(self, offset: int) -> list[int]:
+        """The element in each lane of what `load` gives."""
+        within = offset % (self.ways * self.lanes)
+        order = dealt_order(self.lanes, self.ways, self.together)[within : within + self.lanes]
+        return [offset - within + element for element in order]
+
+    def outputs(self, offset: int) -> list[int]:
+        """The element of the result in each lane of a vector of windows."""
+        return self.loaded(offset) if self.is_planar else [offset + lane for lane in self.order]
+
+    def store_planar(self, result: Cells, channels: Sequence[State]) -> None:
+        for pointer, vectors in zip(result.pointers, zip(*channels, strict=True), strict=True):
+            store_collected(pointer, vectors)
 
     def merge_taps(self, line: Callable[[int], list[State]]) -> list[State]:
         """The windows of one group. `line(element)` is a group's worth of input from there on."""
         window, channels = self.window, self.window.channels
         # Pixels of three channels straddle blocks, so each block gets a stretch of its own.
-        stretches = self.lanes // self.block if channels == 3 else 1
+        stretches = self.lanes // self.block if channels == 3 and not self.is_planar else 1
         dealt = functools.cache(lambda base: self._deal(line(base), stretches))
 
         def tap(pixel: int) -> list[State]:
             states = dealt(pixel // window.stride * window.stride * channels)
             outputs = len(states) // window.stride * self.lanes
-            places = _inverse(self._dealing(len(states) * self.lanes, stretches))
-            wanted = self._dealing(outputs, stretches) if stretches > 1 else self._ordered(outputs)
+            if stretches > 1:
+                places = inverse(self._dealing(len(states) * self.lanes, stretches))
+                wanted = self._dealing(outputs, stretches)
+            else:
+                places = inverse(self._all(self.loaded, len(states) * self.lanes))
+                wanted = self._all(self.outputs, outputs)
             cells = (
                 (e // channels * window.stride + pixel % window.stride) * channels + e % channels
                 for e in wanted
@@ -43,15 +83,15 @@ class Strider:
         if stretches == 1:
             return merged
         fenced = [tuple(part.fenced() for part in state) for state in merged]
-        return self._picked(fenced, _inverse(self._dealing(len(merged) * self.lanes, stretches)))
+        return self._picked(fenced, inverse(self._dealing(len(merged) * self.lanes, stretches)))
 
     def in_order(self, values: State) -> State:
         if self.order == sorted(self.order):
             return values
-        return tuple(pick([value.fenced()], _inverse(self.order)) for value in values)
+        return tuple(pick([value.fenced()], inverse(self.order)) for value in values)
 
-    def _ordered(self, elements: int) -> list[int]:
-        return [start + lane for start in range(0, elements, self.lanes) for lane in self.order]
+    def _all(self, lanes_at: Callable[[int], list[int]], elements: int) -> list[int]:
+        return [element for at in range(0, elements, self.lanes) for element in lanes_at(at)]
 
     def _dealing(self, elements: int, stretches: int) -> list[int]:
         """For each lane of some vectors, its element, if block `i` of each is from stretch `i`."""
@@ -74,7 +114,3 @@ class Strider:
         parts = list(zip(*states, strict=True))
         vectors = (lanes[start : start + self.lanes] for start in range(0, len(lanes), self.lanes))
         return [tuple(pick(part, vector).fenced() for part in parts) for vector in vectors]
-
-
-def _inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)

@@ -1,0 +1,86 @@
+"""Seeded calls that between them reach every operator, and what differs between targets."""
+
+import numpy as np
+from activation_reference import sample
+from checks import FLOATS, random_array, random_bits, tied_array
+from samples import SAMPLES, Sample
+
+from lanewise._core.activation import ACTIVATIONS
+
+
+def activations(dtype):
+    """Inputs of every magnitude, in a length that leaves a tail."""
+    rng, calls = np.random.default_rng(0), {}
+    for name in ACTIVATIONS:
+        x = np.concatenate([sample(name, dtype, 6000, rng), random_array(rng, (37,), dtype, True)])
+        calls[f"{name}, {dtype}"] = Sample(name, [x], {})
+        dy = random_array(rng, x.shape, dtype)
+        calls[f"{name}_grad, {dtype}"] = Sample(f"{name}_grad", [dy, x], {})
+    return calls
+
+
+def _tables():
+    codes = np.resize(np.arange(256, dtype=np.uint8), 1001)
+    scales = {"quant": (0.05, 120), "out_quant": (0.01, 100)}
+    return {f"{name}, quantized": Sample(name, [codes], scales) for name in ("tanh", "mish")}
+
+
+def _with_nans(rng, shape, dtype):
+    """Few enough that most windows have none, and some of them signalling."""
+    x = tied_array(rng, shape, dtype)
+    if x.dtype in FLOATS:
+        bits = x.reshape(-1).view(f"u{x.itemsize}")
+        infinity = np.array(np.inf, x.dtype).view(bits.dtype)
+        bits[rng.choice(x.size, 8)] = [infinity + 1, ~bits.dtype.type(0)] * 4
+    return x
+
+
+def _pools():
+    rng, calls = np.random.default_rng(0), {}
+    indexed, omit = {"return_indices": True}, {"nan_policy": "omit"}
+    small, wide = ({"size": k, "stride": s, "padding": k // 2} for k, s in ((3, 2), (9, 1)))
+    first, last = {"layout": "NCHW"}, {"layout": "NHWC"}
+    for op, shape, dtype, arguments in [
+        # Strides, for each way in which a load can deal pixels out.
+        ("max_pool", (1, 2, 9, 150), "float32", first | small),
+        ("min_pool", (1, 2, 9, 150), "float64", first | small | omit),
+        ("max_pool", (1, 2, 9, 150), "float32", first | small | indexed),
+        ("max_pool", (1, 2, 9, 150), "float16", first | {"size": 3}),
+        ("avg_pool", (1, 2, 9, 300), "uint16", first | {"size": 4}),
+        ("avg_pool", (1, 9, 150, 3), "uint8", last | small),
+        ("min_pool", (1, 9, 150, 3), "int16", last | small | indexed),
+        ("max_pool", (1, 9, 150, 4), "uint8", last | small),
+        ("avg_pool", (1, 9, 150, 2), "int8", last | {"size": 3, "padding": 1}),
+        # NaN, in each kind of kernel.
+        ("max_pool", (1, 9, 10, 40), "float32", last | small | omit),
+        ("min_pool", (1, 9, 10, 40), "float32", last | small | indexed | omit),
+        ("max_pool", (1, 40, 12, 12), "float32", first | wide),
+        ("min_pool", (1, 1, 70, 130), "float32", first | wide),
+        ("max_pool", (1, 20, 20, 40), "float64", last | wide),
+        ("global_max_pool", (2, 70, 8, 9), "float32", first),
+        ("global_max_pool", (1, 20, 70, 70), "float32", first | omit),
+        ("global_avg_pool", (2, 70, 8, 9), "uint8", first),
+        ("sum_pool", (1, 20, 20, 40), "int32", last | wide),
+    ]:
+        name = f"{op} {shape} {dtype} {' '.join(arguments)}"
+        calls[name] = Sample(op, [_with_nans(rng, shape, dtype)], arguments)
+    return calls
+
+
+def _pieces():
+    rng, calls = np.random.default_rng(0), {}
+    for widths in ([1] * 4, [2, 2], [3, 1], [3, 3], [6] * 3, [4] * 8, [2, 4, 6, 2, 2]):
+        pieces = [random_bits(rng, (150, width), "uint8") for width in widths]
+        calls[f"concat {widths}"] = Sample("concat", pieces, {"axis": 1})
+        whole = np.concatenate(pieces, 1)
+        calls[f"split {widths}"] = Sample("split", [whole], {"sizes": widths, "axis": 1})
+    return calls
+
+
+CALLS = SAMPLES | _pools() | _pieces() | _tables() | activations("float32")
+
+
+def is_exact(call):
+    """Whether its bits are promised on every CPU with FMA. Float sums vary with the lane count."""
+    adds = call.op == "max_pool_grad" or any(word in call.op for word in ("avg", "sum", "lp_"))
+    return not (adds and call.inputs[0].dtype in FLOATS)

@@ -1,0 +1,95 @@
+"""Other targets, each in a process of its own, agree with this one."""
+
+import os
+import pickle
+
+import numpy as np
+import pytest
+from activation_reference import GRADIENT_ULPS, REFERENCES, gradient_errors, value_errors
+from checks import FLOATS, assert_matches_reference, assert_same, assert_same_bits
+from processes import start
+from samples import parts
+from target_calls import CALLS, activations, is_exact
+
+import lanewise as lw
+
+RUN = """
+import pickle, pathlib
+path = pathlib.Path({path!r})
+results = [getattr(lw, op)(*arrays, **rest) for op, arrays, rest in pickle.loads(path.read_bytes())]
+path.write_bytes(pickle.dumps((lw.info()["target"], results)))
+"""
+BASELINE_ULPS = 4
+
+
+def results_on(target, calls, tmp_path, **options):
+    """The inputs travel too, since NumPy's own functions differ between CPUs."""
+    path = tmp_path / "calls"
+    sent = [(c.op, [c.inputs] if c.op == "concat" else c.inputs, c.arguments) for c in calls.values()]
+    path.write_bytes(pickle.dumps(sent))
+    with start(RUN.format(path=str(path)), LANEWISE_TARGET=target, **options) as process:
+        _, errors = process.communicate()
+    assert process.returncode == 0, errors
+    ran_on, results = pickle.loads(path.read_bytes())
+    assert ran_on == target
+    return dict(zip(calls, results, strict=True))
+
+
+def assert_agree(call, ours, theirs):
+    for a, b in zip(parts(ours), parts(theirs), strict=True):
+        if not is_exact(call):
+            np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-4, strict=True)
+        elif call.op.endswith(("max_pool", "min_pool")):
+            assert_same(a, b)  # The sign of a zero is not promised.
+        else:
+            with np.errstate(invalid="ignore"):  # Nor is the payload of a NaN.
+                assert_same_bits(*(np.where(v != v, np.array(np.nan).astype(v.dtype), v) for v in (a, b)))
+
+
+def check_each(calls, check):
+    faults = []
+    for name, call in calls.items():
+        try:
+            check(name, call)
+        except AssertionError as error:
+            faults.append(f"{name}: {error}")
+    assert not faults, "\n".join(faults)
+
+
+def test_the_calls_reach_every_operator():
+    assert {call.op for call in CALLS.values()} == {kernel.op for kernel in lw.kernels()}
+
+
+@pytest.mark.skipif(
+    lw.info()["target"] != "neon" or "NATIVE_PYTHON" not in os.environ,
+    reason="compares emulated NEON with its x86 host: make test-arm",
+)
+@pytest.mark.parametrize(
+    "others", [None, *(dtype.name for dtype in FLOATS if dtype != "float32")], ids=lambda d: d or "core"
+)
+def test_neon_has_the_bits_of_avx2(others, tmp_path):
+    calls = activations(others) if others else CALLS
+    expected = results_on("avx2", calls, tmp_path, python=os.environ["NATIVE_PYTHON"])
+    check_each(calls, lambda name, call: assert_agree(call, call.call(), expected[name]))
+
+
+@pytest.mark.skipif("baseline" not in lw.info()["targets"], reason="needs an x86 CPU")
+def test_the_x86_baseline_is_right(tmp_path):
+    # float16 is converted with integers there, and tanh is long enough to show a lost digit.
+    calls = CALLS | {name: c for name, c in activations("float16").items() if c.op == "tanh"}
+    results = results_on("baseline", calls, tmp_path)
+
+    def check(name, call):
+        result, function = results[name], call.op.removesuffix("_grad")
+        if function in REFERENCES and not call.arguments:
+            if call.op == function:
+                errors, bound = value_errors(function, *call.inputs, result), BASELINE_ULPS
+            else:
+                errors, bound = gradient_errors(function, *call.inputs, result), GRADIENT_ULPS
+            assert errors.max() <= (0.51 if result.itemsize == 2 else bound)
+        elif call.op.endswith("_pool") and not is_exact(call):
+            assert_matches_reference(call.op, *call.inputs, result, **call.arguments)
+        else:
+            assert_agree(call, result, call.call())
+
+    check_each(calls, check)
