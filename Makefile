@@ -6,7 +6,7 @@ EXTRAS_test := [cli,cuda,dask,jax,onnx,torch]
 EXTRAS_bench := [dask]
 EXTRAS_bench-gpu := [cuda]
 
-.PHONY: demo test test-arm lint bench bench-gpu accuracy clean
+.PHONY: demo test test-arm test-arm-quick lint bench bench-gpu accuracy clean
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-demo
@@ -15,15 +15,21 @@ demo: $(VENV)/has-demo
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
-# The tests that need no framework and start no process, on NEON under QEMU.
-ARM_TESTS ?= $(addprefix tests/test_,$(addsuffix .py,against_arm concat_split every_operator \
-	pool_cases pool_gradients pool_kernels pool_quantized unpool))
+# On NEON, under QEMU unless this machine is Arm. `neonx` is vectors wider than NEON's own.
+ARM_PYTEST := NATIVE_PYTHON=$(abspath $(BIN))/python build/arm/bin/python -m pytest \
+	-p tests.cross_compiling -p no:cacheprovider
+ARM_TESTS := native_runtime same_bits pool_kernels concat_split every_operator activation_arrays \
+	against_arm pool_cases pool_gradients pool_indices pool_quantized unpool
 
-test-arm: build/arm/python
-	build/arm/python -m pytest -p no:cacheprovider $(ARM_TESTS) -k "not neonx" $(ARGS)
+test-arm: build/arm/bin/python
+	$(ARM_PYTEST) $(ARM_TESTS:%=tests/test_%.py) -k "not neonx" $(ARGS)
 
-build/arm/python: tools/arm-python $(VENV)/ready
-	tools/arm-python build/arm "$(BIN)/python -m pip"
+test-arm-quick: build/arm/bin/python
+	$(ARM_PYTEST) tests/test_native_runtime.py tests/test_same_bits.py -k "not float" $(ARGS)
+
+build/arm/bin/python: tools/arm-python $(VENV)/ready
+	tools/arm-python build/arm $(BIN)/python
+	touch $@
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

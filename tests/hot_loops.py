@@ -1,4 +1,4 @@
-"""Finds the loops in which a kernel spends its time, in LLVM's annotated assembly."""
+"""Finds the innermost loops of a kernel, and their flaws, in LLVM's annotated assembly."""
 
 import re
 from typing import NamedTuple
@@ -8,6 +8,17 @@ from lanewise._runtime import compiler
 
 _BLOCK = re.compile(r"^(?:\.L|(?:#|//) %)(?:BB\d+_|bb\.)(\d+):", re.MULTILINE)
 _COMMENT = re.compile(r"\s(?:# |//)")
+_VECTOR = re.compile(r"%[xyz]mm|\b[vq]\d")
+_CALL = re.compile(r"(callq?|blr?) ")
+_ONE_LANE = re.compile(
+    r"""
+    v?(pinsr|pextr|insertps|extractps)   # x86: a lane goes in or out,
+    | v(?!broadcast|perm|cvtsi)\w+s[sd]\   # or scalar float arithmetic.
+    | ([su]?mov|ld[1-4]|st[1-4])\ .*\.[bhs](\ \})?\[   # NEON: the same two.
+    | f\w+\ [hsd]\d
+    """,
+    re.VERBOSE,
+)
 
 
 class Instruction(NamedTuple):
@@ -41,6 +52,25 @@ def innermost_loops(assembly):
         member = re.search(r"in Loop: Header=BB\d+_(\d+)", text)
         loops.get(member[1] if member else number, []).extend(_instructions(text))
     return list(loops.values())
+
+
+def vector_loops(assembly):
+    return [
+        loop
+        for loop in innermost_loops(assembly)
+        if any(_VECTOR.search(instruction.operands) for instruction in loop)
+    ]
+
+
+def flaws(loop):
+    """Reloading is none by itself: with no spill in the loop, it reads what never changes."""
+    tests = {
+        "spill": lambda instruction: "Spill" in instruction.comment,
+        "call": lambda instruction: _CALL.match(str(instruction)),
+        "single lane": lambda instruction: _ONE_LANE.match(str(instruction)),
+    }
+    found = {flaw: [str(i) for i in loop if shows(i)] for flaw, shows in tests.items()}
+    return {flaw: instructions for flaw, instructions in found.items() if instructions}
 
 
 def _instructions(block):

@@ -5,7 +5,14 @@ from activation_reference import sample
 from checks import FLOATS, random_array, random_bits, tied_array
 from samples import SAMPLES, Sample
 
+import lanewise as lw
 from lanewise._core.activation import ACTIVATIONS
+from lanewise._ops.plans import Plan, _describe
+
+
+def unloaded_plan(op, inputs, arguments):
+    """As `lw.plan`, without compiling for this machine."""
+    return Plan(_describe(op, list(map(lw.TensorSpec.of, inputs)), arguments))
 
 
 def activations(dtype):

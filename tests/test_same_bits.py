@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from activation_reference import GRADIENT_ULPS, REFERENCES, gradient_errors, value_errors
 from checks import FLOATS, assert_matches_reference, assert_same, assert_same_bits
-from processes import start
+from processes import run, start
 from samples import parts
 from target_calls import CALLS, activations, is_exact
 
@@ -60,16 +60,22 @@ def test_the_calls_reach_every_operator():
     assert {call.op for call in CALLS.values()} == {kernel.op for kernel in lw.kernels()}
 
 
-@pytest.mark.skipif(
-    lw.info()["target"] != "neon" or "NATIVE_PYTHON" not in os.environ,
-    reason="compares emulated NEON with its x86 host: make test-arm",
-)
+@pytest.fixture(scope="module")
+def x86_python():
+    python = os.environ.get("NATIVE_PYTHON")
+    if lw.info()["target"] != "neon" or not python:
+        pytest.skip("compares emulated NEON with its host: make test-arm")
+    if "avx2" not in run("print(lw.info()['targets'])", python=python):
+        pytest.skip("the host has no AVX2")
+    return python
+
+
 @pytest.mark.parametrize(
     "others", [None, *(dtype.name for dtype in FLOATS if dtype != "float32")], ids=lambda d: d or "core"
 )
-def test_neon_has_the_bits_of_avx2(others, tmp_path):
+def test_neon_has_the_bits_of_avx2(others, x86_python, tmp_path):
     calls = activations(others) if others else CALLS
-    expected = results_on("avx2", calls, tmp_path, python=os.environ["NATIVE_PYTHON"])
+    expected = results_on("avx2", calls, tmp_path, python=x86_python)
     check_each(calls, lambda name, call: assert_agree(call, call.call(), expected[name]))
 
 

@@ -1,7 +1,8 @@
 """Every kernel in the registry compiles, with nothing left to link, for other machines."""
 
+import numpy as np
 import pytest
-from target_calls import CALLS
+from target_calls import CALLS, unloaded_plan
 
 import lanewise as lw
 from lanewise._core.target import AVX2, AVX512, BASELINE, NEON, TARGETS
@@ -30,7 +31,7 @@ each_machine = pytest.mark.parametrize(("target", "triple", "turn"), MACHINES)
 
 @pytest.fixture(scope="module")
 def plans():
-    return [call.plan() for call in CALLS.values()]
+    return [unloaded_plan(*call) for call in CALLS.values()]
 
 
 def recipes_by_kernel(plans, target):
@@ -67,8 +68,8 @@ def test_every_kernel_compiles(plans, target, triple, turn):
 
 @pytest.mark.xfail(raises=RuntimeError, strict=True, reason="nothing defines __chkstk")
 def test_a_frame_of_several_pages_needs_no_library_on_windows():
-    spec = lw.TensorSpec((4, 200, 200, 256), "uint8")
-    plan = lw.plan("sum_pool", spec, size=13, stride=1, padding=1, layout="NHWC")
+    window = {"size": 13, "stride": 1, "padding": 1, "layout": "NHWC"}
+    plan = unloaded_plan("sum_pool", [np.empty((1, 200, 200, 256), np.uint8)], window)
     (recipe,) = plan._executable.bind(plan._outputs, AVX2).binding.recipes
     code = compiler.object_code(recipe, X86["Windows"])
     assert b"__chkstk" in code and undefined_symbols(code) == []

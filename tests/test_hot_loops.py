@@ -1,0 +1,125 @@
+"""The benchmark's hot loops, for the targets that it cannot be run on here."""
+
+import functools
+import inspect
+import re
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+from hot_loops import annotated_assembly, flaws, vector_loops
+from target_calls import unloaded_plan
+
+from benchmarks.cases import RoutingCase
+from benchmarks.groups import GROUPS
+from benchmarks.libraries.lanewise import candidates
+from lanewise._core.target import TARGETS
+from lanewise._runtime import compiler
+
+# The kernels that read indices move one cell at a time by design, and random cases have no name.
+CASES = {
+    case.name: case
+    for name, group in GROUPS.items()
+    for case in group.cases(0)
+    if name != "random" and not isinstance(case, RoutingCase)
+}
+each_target = pytest.mark.parametrize("target", ["neon", "avx512"])
+_assembly = {}
+
+
+@functools.cache
+def plan_of(name):
+    case = CASES[name]
+    ((op, build),) = candidates(case, *case.inputs())
+    call = build().run
+    arguments = dict(inspect.signature(call.func).bind(*call.args, **call.keywords).arguments)
+    arrays = [key for key, value in arguments.items() if isinstance(value, np.ndarray)]
+    inputs = arguments.pop("arrays", None) or [arguments.pop(key) for key in arrays]
+    return unloaded_plan(op, inputs, arguments)
+
+
+def assembly_of(name, target):
+    """Cases that share a kernel share its compiling."""
+    plan = plan_of(name)
+    recipes = tuple(plan._executable.bind(plan._outputs, TARGETS[target]).binding.recipes)
+    if recipes not in _assembly:
+        _assembly[recipes] = annotated_assembly(plan, target)
+    return _assembly[recipes]
+
+
+def hot_loops(name, target):
+    loops = vector_loops(assembly_of(name, target))
+    if plan_of(name).name == "activation":
+        # The other loop takes line ends and rare lanes, and never streams its results.
+        loops = [loop for loop in loops if any(re.match("stnp|vmovnt", i.name) for i in loop)]
+    assert loops, f"{name} has no vector loop"
+    return loops
+
+
+@each_target
+def test_no_hot_loop_spills_calls_or_takes_lanes_one_by_one(target):
+    found = {name: [*filter(None, map(flaws, hot_loops(name, target)))] for name in CASES}
+    assert {name: each for name, each in found.items() if each} == {}
+
+
+@pytest.mark.parametrize(
+    ("target", "name", "wanted", "unwanted"),
+    [
+        ("neon", "max k3 s2 p1 4x64x112x112 NCHW", "ld2 fmax", "uzp|fadd|fcm"),
+        ("neon", "max k3 s2 p1 4x64x112x112 NHWC", "fmax", "fadd|fcm"),
+        ("neon", "max k13 s1 p6 4x256x20x20 NHWC", "fmax", "fadd|fcm"),
+        ("neon", "max k2 s2 4x64x128x128 NCHW with indices", "ld2 fmax", "uzp|fadd"),
+        ("neon", "avg k2 s2 2160x3840x3 HWC uint8", "ld3 st3", "tbl"),
+        ("neon", "avg k2 s2 4x128x56x56 NCHW float16", "ld2 fcvtl fcvtn", "shl|ushr"),
+        ("neon", "concat 2 of 400000x1 on axis 1 int16", "st2", "zip|tbl"),
+        ("neon", "split 2 of 400000x1 on axis 1 int16", "ld2", "zip|uzp|tbl"),
+        ("neon", "concat 3 of 720x1280x1 on axis 2 uint8", "st3", "zip|tbl"),
+        ("neon", "split 3 of 720x1280x1 on axis 2 uint8", "ld3", "zip|uzp|tbl"),
+        ("neon", "concat 4 of 480x640x1 on axis 2 uint8", "st4", "zip|tbl"),
+        ("neon", "split 4 of 480x640x1 on axis 2 uint8", "ld4", "zip|uzp|tbl"),
+        ("neon", "concat 2 of 250000x3 on axis 1 uint8", "ld3 zip1 st3", "tbl"),
+        ("avx512", "max k3 s2 p1 4x64x112x112 NCHW", "vperm[ti]2ps.*zmm", "vshufps|vpermpd"),
+        ("avx512", "avg k2 s2 4x128x56x56 NCHW float16", "vcvtph2ps.*zmm vcvtps2ph", "vshufps"),
+        ("avx512", "concat 3 of 524288x1 on axis 1", "vperm[ti]2.*zmm", "vinsert|vshuf"),
+        ("avx512", "split 2 of 400000x1 on axis 1 int16", "vperm[ti]2w.*zmm", "vinsert|vshuf"),
+        ("avx512", "exp 1048576 float32", "vcmp.*%k kortest", "vpmovm2d"),
+    ],
+)
+def test_the_longest_hot_loop_uses_what_the_target_has(target, name, wanted, unwanted):
+    loop = list(map(str, max(hot_loops(name, target), key=len)))
+    for pattern in wanted.split():
+        assert any(re.match(pattern, line) for line in loop), pattern
+    assert [line for line in loop if re.match(unwanted, line)] == []
+
+
+@pytest.mark.parametrize("name", ["relu 1048576 float32", "tanh 1048576 float64"])
+def test_avx512_takes_tails_by_masks(name):
+    assembly = assembly_of(name, "avx512")
+    assert re.search(r"\), %zmm\d+ \{%k\d\} \{z\}", assembly), "no masked load"
+    assert re.search(r"%zmm\d+, \S*\(.*\) \{%k\d\}", assembly), "no masked store"
+
+
+FLAWED = """
+declare <16 x float> @llvm.sin.v16f32(<16 x float>)
+define void @f(ptr %x, i64 %count) {
+  br label %loop
+loop:
+  %i = phi i64 [0, %0], [%next, %loop]
+  %old = load volatile <16 x float>, ptr %x
+  %new = call <16 x float> @llvm.sin.v16f32(<16 x float> %old)
+  store volatile <16 x float> %new, ptr %x
+  %next = add i64 %i, 1
+  %more = icmp slt i64 %next, %count
+  br i1 %more, label %loop, label %done
+done:
+  ret void
+}
+"""
+
+
+@each_target
+def test_each_flaw_would_be_seen(target):
+    machine = compiler.target_machine(TARGETS[target])
+    machine.set_asm_verbosity(True)
+    (loop,) = vector_loops(machine.emit_assembly(llvm.parse_assembly(FLAWED)))
+    assert set(flaws(loop)) == {"spill", "call", "single lane"}
