@@ -68,6 +68,7 @@ def _samples(shape, axes):
         ),
         "sum wide": Sample("sum_pool", [x], {"size": 7, "stride": 1, "padding": "same", **planes}),
         "lp": Sample("lp_pool", [x], window),
+        "mode": Sample("mode_pool", [codes % 3], {"size": 2, "ceil_mode": True, **planes}),
         "adaptive max indices": Sample("adaptive_max_pool", [x], bins | indexed),
         "adaptive avg": Sample("adaptive_avg_pool", [x], bins),
         "global max indices": Sample(

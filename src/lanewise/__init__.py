@@ -47,6 +47,7 @@ from lanewise._ops.activations import (
     thresholded_relu,
 )
 from lanewise._ops.kernels import kernels, register_kernel
+from lanewise._ops.mode import mode_pool
 from lanewise._ops.pieces import concat, split
 from lanewise._ops.plans import _load_plan as _load_plan
 from lanewise._ops.plans import plan, validate
@@ -124,6 +125,7 @@ __all__ = [
     "min_pool",
     "mish",
     "mish_grad",
+    "mode_pool",
     "plan",
     "register_kernel",
     "relu",

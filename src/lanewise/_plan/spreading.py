@@ -5,7 +5,7 @@ from __future__ import annotations
 from lanewise._core.dtypes import FLOATS
 from lanewise._core.spreading import Spreading
 from lanewise._cpu.spreading.sizing import configure
-from lanewise._plan import registry
+from lanewise._plan import mode, registry
 from lanewise._plan.registry import Binding, Kernel, Request
 
 
@@ -17,6 +17,7 @@ def bind(request: Request) -> Binding | None:
 
 
 def register() -> None:
+    mode.register()
     for op in ("avg_pool_grad", "adaptive_avg_pool_grad"):
         registry.add(
             Kernel(op, "cpu", tuple(dtype.name for dtype in FLOATS), None, "spread_lines", bind)

@@ -1,0 +1,1 @@
+"""The kernel for the commonest value of each window."""
