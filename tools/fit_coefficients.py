@@ -34,7 +34,9 @@ FITS = {
     "EXPM1": Fit("expm1(r) = r + r^2 P(r)", mp.expm1, lambda r: r, 2, "0.3467", (5, 11), False),
     "COSH": Fit("cosh(r) = 1 + r^2 P(r^2)", mp.cosh, lambda r: 1, 2, "0.3467", (3, 5)),
     "SINH": odd("sinh", mp.sinh, "0.3467", (2, 5)),
-    "TANH": odd("tanh", mp.tanh, "0.1734", (3, 6)),
+    "COTH": Fit(
+        "r coth(r) = 1 + r^2 P(r^2)", lambda r: r * mp.coth(r), lambda r: 1, 2, "0.1734", (2, 5)
+    ),
     "SIN": odd("sin", mp.sin, "1.574", (4, 8)),
     "COT": Fit(
         "r cot(r) = 1 + r^2 P(r^2)", lambda r: r * mp.cot(r), lambda r: 1, 2, "0.786", (4, 9)

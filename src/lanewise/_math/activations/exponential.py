@@ -5,7 +5,7 @@ from __future__ import annotations
 from lanewise._core.dtypes import F32
 from lanewise._ir import Value, fma, multiply_add
 from lanewise._math.activations.cases import Cases
-from lanewise._math.activations.coefficients import COSH, EXP, EXPM1, LN2, SINH, TANH
+from lanewise._math.activations.coefficients import COSH, COTH, EXP, EXPM1, LN2, SINH
 from lanewise._math.activations.floats import (
     at_least,
     at_most,
@@ -94,27 +94,22 @@ def cosh_grad(dy: Value, x: Value) -> Cases:
 
 
 def tanh(x: Value) -> Value:
-    """(A + B T) / (B + A T), with 2|x| = n ln(2) + 2r, T = tanh(r), and A, B = 1 -+ 2^-n.
+    """K + (1 - K^2) r / (r coth(r) + K r), with 2x = n ln(2) + 2r and K = (2^n - 1) / (2^n + 1).
 
-    A^2 is near the result, so only the difference from it is divided, and rounds little.
+    K is near the result, so the errors of the second term count for little.
 
     Worst: 1.83 ULP in float32, at 8.14448; 1.83 in float64, at 18.195113762529473.
     """
-    size, (high, low) = at_most(abs(x), by_type(x, 10, 20)), LN2[x.dtype]
-    offset = shifter(x) + exponent_bias(x)
-    shifted = multiply_add(size, -2 * _LOG2_E, offset)
-    minus_n, power = shifted - offset, power_of_two(shifted)
-    r = fma(minus_n, high / 2, size)
-    square = r * r
-    cube, series = r * square, polynomial(TANH[x.dtype], square)
-    if x.dtype == F32:  # Its ln(2) happens to be good to 28 bits.
-        small = multiply_add(cube, series, r)
-    else:
-        small = r + multiply_add(cube, series, minus_n * (low / 2))
-    below, above = 1 - power, 1 + power
-    base = below * below
-    excess = multiply_add(fma(-base, below, above), small, fma(-base, above, below))
-    return flip(base + excess / multiply_add(below, small, above), sign_of(x))
+    limit, (high, low) = by_type(x, 10, 20), LN2[x.dtype]
+    x, offset = at_least(at_most(x, limit), -limit), shifter(x) + exponent_bias(x)
+    shifted = multiply_add(x, 2 * _LOG2_E, offset)
+    n, power = shifted - offset, power_of_two(shifted)
+    r = fma(n, -high / 2, x)
+    if x.dtype != F32:  # Whose ln(2) happens to be good to 28 bits.
+        r = multiply_add(n, -low / 2, r)
+    minus_k = (1 - power) / (1 + power)  # Negated, so that subtracting it keeps a zero's sign.
+    slope = multiply_add(r, polynomial(COTH[x.dtype], r * r), -minus_k)
+    return fma(fma(minus_k, -minus_k, 1), r / multiply_add(r, slope, 1), -minus_k)
 
 
 def tanh_grad(dy: Value, x: Value) -> Cases:
