@@ -1,24 +1,34 @@
-"""Enters the kernel for the gradients of averages in the registry."""
+"""Enters the kernels for the gradients of averages in the registry."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+
 from lanewise._core.dtypes import FLOATS
 from lanewise._core.spreading import Spreading
-from lanewise._cpu.spreading.sizing import configure
-from lanewise._plan import mode, registry
+from lanewise._cpu.pooling.problem import Problem
+from lanewise._cpu.spreading.sizing import STRATEGIES, pooling_of
+from lanewise._plan import expanding, mode, registry
 from lanewise._plan.registry import Binding, Kernel, Request
+from lanewise._runtime.recipe import Launch
 
 
-def bind(request: Request) -> Binding | None:
+def bind(
+    configure: Callable[[Spreading, Problem], Launch | None], request: Request
+) -> Binding | None:
     operation, (result,) = request.operation, request.outputs
     assert isinstance(operation, Spreading) and result
-    launch = configure(operation, result, request.target)
+    problem = pooling_of(operation, result, request.target)
+    launch = problem and configure(operation, problem)
     return launch and registry.single_launch(launch, request)
 
 
 def register() -> None:
     mode.register()
+    expanding.register()
+    dtypes = tuple(dtype.name for dtype in FLOATS)
     for op in ("avg_pool_grad", "adaptive_avg_pool_grad"):
-        registry.add(
-            Kernel(op, "cpu", tuple(dtype.name for dtype in FLOATS), None, "spread_lines", bind)
-        )
+        for name, configure in STRATEGIES.items():
+            bind_one = functools.partial(bind, configure)
+            registry.add(Kernel(op, "cpu", dtypes, None, f"spread_{name}", bind_one))

@@ -208,26 +208,8 @@ class _Masks(_Method):
             )
 
 
-class _Whole(_Method):
-    """One window covers the line, so every vector of it is the same."""
-
-    def prepare(self, first: Value, last: Value, first_window: Value, windows: Value) -> None:
-        """There is nothing to look up."""
-
-    def write(
-        self, result: Source, first: Value, last: Value, first_window: Value, windows: Value
-    ) -> None:
-        channels, lanes = self.line.spec.channels, self.lanes
-        pixel = self.line.sums.load(4) if channels > 1 else self.line.sums.load(1).splat(4)
-        vector = convert(pick([pixel], [lane % channels for lane in range(lanes)]), result.dtype)
-        with self.b.loop(first * channels, last * channels - lanes, lanes) as element:
-            result.at(element).pointer.store(vector)
-        result.at(last * channels - lanes).pointer.store(vector)
-
-
 METHODS: dict[str, type[_Method]] = {
     "channels": _Channels,
     "phases": _Phases,
     "masks": _Masks,
-    "whole": _Whole,
 }

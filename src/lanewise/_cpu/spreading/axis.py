@@ -30,6 +30,11 @@ class SpreadAxis(PooledAxis):
                 edge.value = (edge.value + self.extent * self.scale) // self.scale - self.extent
         return start.value, stop.value
 
+    def next_change(self, cell: Value) -> Value:
+        """The first later cell that other windows touch, or perhaps one before it."""
+        ends, starts = self.first_touching(cell), self.stop_touching(cell)
+        return minimum(self.edges(ends)[1], self.edges(starts)[0])
+
     def count(self, window: Value) -> Value:
         start, stop = self.edges(window)
         counted = Variable(self.counted(start, stop))

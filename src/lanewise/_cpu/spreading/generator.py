@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -14,7 +15,7 @@ from lanewise._cpu.spreading.along import METHODS, Line
 from lanewise._cpu.spreading.axis import SpreadAxis
 from lanewise._cpu.spreading.sizing import Spec
 from lanewise._cpu.tasks import tiles, walk
-from lanewise._ir import Builder, Value, Variable, convert, maximum, minimum
+from lanewise._ir import Builder, Pointer, Value, Variable, convert, maximum, minimum
 from lanewise._runtime.recipe import KERNEL_SYMBOL
 
 
@@ -38,7 +39,7 @@ def generate(spec: Spec, target: Target) -> Any:
         most_windows,
     )
     method, prepared = METHODS[spec.method](line), Variable(b.constant(-1))
-    first_window, windows = Variable(b.constant(0)), Variable(b.constant(0))
+    first_window, windows, same_until = (Variable(b.constant(0)) for _ in range(3))
 
     grid = [tiles(inner.length, segment), *(a.total for a in batch), *(a.length for a in outer)]
     with walk(b.integers[0], b.integers[1], grid) as (index, *indices):
@@ -64,27 +65,49 @@ def generate(spec: Spec, target: Target) -> Any:
                 source.at(position * axis.result_step),
                 result.at(position * axis.source_step),
             )
-        sums, length = method.sums(first, first_window.value), windows.value * channels
-        with b.loop(0, length, lanes) as element:
-            sums.at(element).pointer.store(b.constant(0, wide, lanes))
-        with ExitStack() as loops:
-            outer_count = b.constant(1)
-            for pooled, cell in zip(outer, indices[spec.batch_rank :], strict=True):
-                touching = pooled.first_touching(cell), pooled.stop_touching(cell)
-                window = loops.enter_context(pooled.windows_of(cell, *touching))
-                source = source.at(window * pooled.result_step)
-                outer_count *= pooled.count(window) if spec.is_counted else 1
-            with b.loop(0, length, lanes) as element:
-                gradient = convert(
-                    source.at(element).pointer.load_before(dy_end, spec.dtype, lanes), wide
-                )
-                share: Value = gradient / (
-                    counts.at(element).load(lanes) * convert(outer_count, wide)
-                )
-                sums.at(element).pointer.store(sums.at(element).load(lanes) + share)
-
-        for pooled, cell in zip(outer, indices[spec.batch_rank :], strict=True):
+        places = list(zip(outer, indices[spec.batch_rank :], strict=True))
+        for pooled, cell in places:
             result = result.at(cell * pooled.source_step)
-        method.write(result, first, last, first_window.value, windows.value)
+
+        with ExitStack() as unless_repeated:
+            if places and spec.repeats_lines:
+                pooled, cell = places[-1]
+                repeated, new = b.branch((cell > 0) & (cell < same_until.value))
+                with repeated:
+                    start = result.at(first * channels)
+                    size = (last - first) * channels * spec.dtype.itemsize
+                    start.pointer.copy(start.at(-pooled.source_step).pointer, size)
+                unless_repeated.enter_context(new)
+                same_until.value = pooled.next_change(cell)
+            sums = method.sums(first, first_window.value)
+            _add_shares(spec, places, source, dy_end, counts, sums, windows.value * channels)
+            method.write(result, first, last, first_window.value, windows.value)
     b.finish(0)
     return b.module
+
+
+def _add_shares(
+    spec: Spec,
+    places: Sequence[tuple[SpreadAxis, Value]],
+    dy: Source,
+    dy_end: Pointer,
+    counts: Source,
+    sums: Source,
+    length: Value,
+) -> None:
+    """Sums the lines of windows that cover a line of cells, each divided by its count."""
+    b, wide = length.builder, spec.accumulator
+    lanes = b.target.lanes(max(spec.dtype.bits, 32))
+    with b.loop(0, length, lanes) as element:
+        sums.at(element).pointer.store(b.constant(0, wide, lanes))
+    with ExitStack() as loops:
+        outer_count = b.constant(1)
+        for axis, cell in places:
+            touching = axis.first_touching(cell), axis.stop_touching(cell)
+            window = loops.enter_context(axis.windows_of(cell, *touching))
+            dy = dy.at(window * axis.result_step)
+            outer_count *= axis.count(window) if spec.is_counted else 1
+        with b.loop(0, length, lanes) as element:
+            gradient = convert(dy.at(element).pointer.load_before(dy_end, spec.dtype, lanes), wide)
+            share = gradient / (counts.at(element).load(lanes) * convert(outer_count, wide))
+            sums.at(element).pointer.store(sums.at(element).load(lanes) + share)

@@ -1,7 +1,7 @@
-"""Sizes the kernel for the gradients of averages.
+"""Sizes the kernels for the gradients of averages, which all give the same bits.
 
-Each line of the gradient gathers: first over the outer axes, into a line of sums with one entry
-for each innermost window, and then along that line. No cell is written twice.
+In the general one, each line gathers: first over the outer axes, into a line of sums with one
+entry for each innermost window, and then along that line. No cell is written twice.
 """
 
 from __future__ import annotations
@@ -15,11 +15,12 @@ from lanewise._core.layout import Layout
 from lanewise._core.reduction import Statistic
 from lanewise._core.spreading import Spreading
 from lanewise._core.target import Target
-from lanewise._cpu.pooling.problem import FEW_CHANNELS, Axis, arrange
+from lanewise._cpu.expanding import sizing as expanding
+from lanewise._cpu.pooling.problem import FEW_CHANNELS, Axis, Problem, arrange
 from lanewise._cpu.sizing import even_tile, float_word, lanes_within, pieces
 from lanewise._runtime.recipe import Launch, Recipe
 
-Method: TypeAlias = Literal["channels", "whole", "phases", "masks"]
+Method: TypeAlias = Literal["channels", "phases", "masks"]
 _SEGMENT_ELEMENTS = 4096
 
 
@@ -34,29 +35,67 @@ class Spec(NamedTuple):
     stride: int
     is_counted: bool
     is_dilated: bool
+    repeats_lines: bool  # Whether a line that has the windows of the one before is copied from it.
 
 
-def configure(operation: Spreading, result: Layout, target: Target) -> Launch | None:
+class WholeSpec(NamedTuple):
+    dtype: DType
+    accumulator: DType
+    lanes: int
+    batch_rank: int
+    has_channels: bool
+
+
+def pooling_of(operation: Spreading, result: Layout, target: Target) -> Problem | None:
+    """The gradient stands where the pooling's input stood."""
     (dy,) = operation.inputs
     if dy.steps is None or result.steps is None:
         return None
-    # The gradient stands where the pooling's input stood.
     axes = list(map(Axis, operation.windows, result.steps, dy.steps))
-    problem = arrange(Statistic("avg", dy.dtype, dy.dtype), [axes[a] for a in dy.order], target)
-    if problem is None:
+    return arrange(Statistic("avg", dy.dtype, dy.dtype), [axes[a] for a in dy.order], target)
+
+
+def small_windows(operation: Spreading, problem: Problem) -> Launch | None:
+    action: expanding.Action = "counted share" if operation.divisor is None else "share"
+    arithmetic = expanding.Arithmetic(action, operation.inputs[0].dtype, _accumulator(operation))
+    return expanding.configure(problem, arithmetic, float_word(operation.divisor or 1))
+
+
+def whole_planes(operation: Spreading, problem: Problem) -> Launch | None:
+    dtype, channels, (*others, batch) = operation.inputs[0].dtype, problem.channels, problem.batch
+    (cells, cell_step, *_), *more = problem.pooled
+    if more or not cells.is_whole or 1 < channels <= FEW_CHANNELS:
         return None
-    (inner, _, window_step, _), channels = problem.pooled[-1], problem.channels
+    lanes = lanes_within(
+        problem.target.lanes(dtype.bits), channels if channels > 1 else cells.length
+    )
+    counted = min(cells.counted_stop, cells.length) - max(cells.counted_start, 0)
+    segment = even_tile(cells.length, 4 * _SEGMENT_ELEMENTS // channels)
+    planes = even_tile(batch.windows.total, 4 * _SEGMENT_ELEMENTS // (segment * channels))
+    words = [float_word(operation.divisor or counted), channels, cells.length, cell_step]
+    words += (segment, planes)
+    for axis in problem.batch:
+        words += (axis.windows.total, axis.source_step, axis.result_step)
+    tasks = math.prod(axis.windows.total for axis in others) * pieces(batch.windows.total, planes)
+    spec = WholeSpec(dtype, _accumulator(operation), lanes, len(problem.batch), channels > 1)
+    return Launch(
+        Recipe(f"{__package__}.whole", spec, problem.target),
+        tuple(words),
+        tasks * pieces(cells.length, segment),
+        scratch_bytes=0,
+        work=problem.planes * cells.length * channels * dtype.itemsize,
+    )
+
+
+def lines(operation: Spreading, problem: Problem) -> Launch | None:
+    (dy,), (result,), target = operation.inputs, operation.outputs, problem.target
+    (inner, cell_step, window_step, _), channels = problem.pooled[-1], problem.channels
     if inner.total > 1 and window_step != channels:
         return None
 
-    divisor = operation.divisor
-    terms = math.prod(map(_most_windows_of_a_cell, operation.windows))
-    cells = math.prod(windows.size for windows in operation.windows)
-    is_short = terms <= (4096 if dy.dtype.bits == 16 else 14) and cells < 1 << 24
-    is_ordinary = divisor is None or 1e-30 < abs(divisor) < 1e30
-    accumulator = F32 if dy.dtype != F64 and is_short and is_ordinary else F64
+    divisor, accumulator, terms = operation.divisor, _accumulator(operation), _terms(operation)
     lanes = target.lanes(max(dy.dtype.bits, 32))
-    method = _method(inner, channels, lanes)
+    method = _method(inner, channels)
     if method == "channels":
         lanes = lanes_within(lanes, channels)
     baked = (0, 0) if method == "channels" else (channels, inner.step * (method == "phases"))
@@ -70,6 +109,8 @@ def configure(operation: Spreading, result: Layout, target: Target) -> Launch | 
         *baked,
         divisor is None,
         any(windows.dilation > 1 for windows in problem.windows),
+        any(w.dilation == 1 and w.step > 2 * w.scale for w in problem.windows[-2:-1])
+        and (inner.length == 1 or cell_step == channels),
     )
 
     # Few cells where each has many windows; many where they share long ones.
@@ -101,11 +142,24 @@ def configure(operation: Spreading, result: Layout, target: Target) -> Launch | 
     )
 
 
-def _method(inner: Windows, channels: int, lanes: int) -> Method:
+STRATEGIES = {"whole": whole_planes, "windows": small_windows, "lines": lines}
+
+
+def _terms(operation: Spreading) -> int:
+    return math.prod(map(_most_windows_of_a_cell, operation.windows))
+
+
+def _accumulator(operation: Spreading) -> DType:
+    dtype, divisor = operation.inputs[0].dtype, operation.divisor
+    cells = math.prod(windows.size for windows in operation.windows)
+    is_short = _terms(operation) <= (4096 if dtype.bits == 16 else 14) and cells < 1 << 24
+    is_ordinary = divisor is None or 1e-30 < abs(divisor) < 1e30
+    return F32 if dtype != F64 and is_short and is_ordinary else F64
+
+
+def _method(inner: Windows, channels: int) -> Method:
     if channels > FEW_CHANNELS:
         return "channels"
-    if inner.is_whole and lanes % channels == 0 and inner.length * channels >= lanes:
-        return "whole"
     if inner.is_sliding and inner.step <= 4 and inner.extent <= 1 << 16:
         return "phases"
     return "masks" if inner.dilation == 1 else "channels"
