@@ -1,6 +1,9 @@
-"""Prints the worst sampled errors in ULP of lanewise, PyTorch and Paddle, as Markdown rows."""
+"""Prints the worst sampled errors in ULP of lanewise, or of its peers, as Markdown rows."""
 
 import argparse
+import importlib
+import multiprocessing
+import os
 import sys
 from pathlib import Path
 
@@ -9,9 +12,12 @@ import numpy as np
 
 import lanewise as lw
 
+sys.path.insert(0, str(Path(__file__).parent.parent))
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from activation_peers import with_paddle, with_torch
 from activation_reference import REFERENCES, gradient_errors, sample, value_errors
+
+from benchmarks.cases import ActivationCase
+from benchmarks.groups import GROUPS
 
 
 def shown(errors):
@@ -37,21 +43,49 @@ def own_row(name, count):
     return [*map(shown, values + gradients), repr(float(x[values[-1].argmax()]))]
 
 
-@np.errstate(all="ignore")
-def peer_row(name, count):
+def peer_column(library, dtype, count):
+    """The benchmark's own call of each function: on its inputs, and over the whole range."""
+    sys.modules["openvino_telemetry"], os.environ["ORT_DISABLE_TELEMETRY"] = None, "1"
+    module = importlib.import_module(f"benchmarks.libraries.{library}")
+    module.setup(1)
+
+    @np.errstate(all="ignore")
+    def worst(case, x):
+        for _, build in module.candidates(case, x):
+            call = build()
+            return shown(value_errors(case.function, x, np.asarray(call.read(call.run()))))
+
     cells = []
-    for dtype in (np.float32, np.float64):
-        x = sample(name, dtype, count, np.random.default_rng(0))
-        x = x[np.isfinite(x) & (x != 0)]
-        cells += [shown(value_errors(name, x, p(name, x)[0])) for p in (with_torch, with_paddle)]
+    for name in REFERENCES:
+        case, x = ActivationCase(name, dtype), sample(name, dtype, count, np.random.default_rng(0))
+        samples = case.inputs()[0], np.resize(x[np.isfinite(x) & (x != 0)], case.inputs()[0].size)
+        try:
+            # XNNPACK's stand-in for brelu is right only up to 6.
+            errors = [
+                worst(case, x) for x in samples[: 2 - ((library, name) == ("xnnpack", "brelu"))]
+            ]
+        except Exception as error:
+            print(f"{library} has no {dtype} {name}: {error!r:.80}", file=sys.stderr)
+            errors = []
+        cells.append(" / ".join(filter(None, errors)))
     return cells
+
+
+def peer_rows(count):
+    for dtype, group in (("float32", "activation"), ("float64", "activation64")):
+        peers = GROUPS[group].peers
+        # The libraries do not all load into one process.
+        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+            columns = [pool.apply(peer_column, (peer, dtype, count)) for peer in peers]
+        yield dtype, *peers
+        yield from zip(REFERENCES, *columns, strict=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int, help="inputs for each function and dtype")
-    parser.add_argument("--peers", action="store_true", help="measure PyTorch and Paddle")
+    parser.add_argument("--peers", action="store_true", help="measure the benchmark's peers")
     options = parser.parse_args()
-    for name in REFERENCES:
-        cells = (peer_row if options.peers else own_row)(name, options.count)
-        print("|", " | ".join([name, *cells]), "|", flush=True)
+    own_rows = ((name, *own_row(name, options.count)) for name in REFERENCES)
+    for row in peer_rows(options.count) if options.peers else own_rows:
+        print("|", " | ".join(row), "|", flush=True)
