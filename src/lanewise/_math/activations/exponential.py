@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from lanewise._core.dtypes import F32
 from lanewise._ir import Value, fma, multiply_add
 from lanewise._math.activations.cases import Cases
 from lanewise._math.activations.coefficients import COSH, COTH, EXP, EXPM1, LN2, SINH
@@ -100,13 +99,11 @@ def tanh(x: Value) -> Value:
 
     Worst: 1.83 ULP in float32, at 8.14448; 1.83 in float64, at 18.195113762529473.
     """
-    limit, (high, low) = by_type(x, 10, 20), LN2[x.dtype]
-    x, offset = at_least(at_most(x, limit), -limit), shifter(x) + exponent_bias(x)
+    limit, offset = by_type(x, 10, 20), shifter(x) + exponent_bias(x)
+    x = at_least(at_most(x, limit), -limit)
     shifted = multiply_add(x, 2 * _LOG2_E, offset)
     n, power = shifted - offset, power_of_two(shifted)
-    r = fma(n, -high / 2, x)
-    if x.dtype != F32:  # Whose ln(2) happens to be good to 28 bits.
-        r = multiply_add(n, -low / 2, r)
+    r = fma(n, -LN2[x.dtype][0] / 2, x)  # One part will do: as n grows, 1 - K^2 shrinks faster.
     minus_k = (1 - power) / (1 + power)  # Negated, so that subtracting it keeps a zero's sign.
     slope = multiply_add(r, polynomial(COTH[x.dtype], r * r), -minus_k)
     return fma(fma(minus_k, -minus_k, 1), r / multiply_add(r, slope, 1), -minus_k)
