@@ -44,6 +44,7 @@ def hard_cases(dtype):
         *limits,
         limits[2] + np.log(2),
     ]
+    seams += [0.17687214121127182, 0.22342316659715053]  # Where tanh has least to spare.
     seams += [6381956970095103 * 2.0**797, 16367173 * 2.0**72]  # Nearest to multiples of pi / 2.
     steps = [np.arange(1100) * np.pi / 2, np.arange(300) * np.log(2) / 4]
     x = np.concatenate([seams, *steps, 2.0 ** np.arange(info.minexp, info.maxexp)]).astype(dtype)

@@ -97,7 +97,7 @@ def tanh(x: Value) -> Value:
 
     K is near the result, so the errors of the second term count for little.
 
-    Worst: 1.83 ULP in float32, at 8.14448; 1.83 in float64, at 18.195113762529473.
+    Worst: 1.83 ULP in float32, at 8.14448; 1.94 in float64, at 0.17687214121127182.
     """
     limit, offset = by_type(x, 10, 20), shifter(x) + exponent_bias(x)
     x = at_least(at_most(x, limit), -limit)
