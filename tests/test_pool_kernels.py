@@ -32,11 +32,14 @@ import lanewise as lw
 from lanewise._plan import registry
 
 EXAMPLES = int(os.environ.get("KERNEL_EXAMPLES", "25"))
-KERNELS = sorted({kernel.name for kernel in registry.rows("max_pool")})
+KERNELS = sorted({kernel.name for kernel in registry.rows("avg_pool")})
+GENERAL = [name for name in KERNELS if name != "pool_pairs"]
 FEW, MANY = [1, 1, 1, 2, 3, 4], [5, 8, 19, 64, 67, 150]
+PAIRED = [dtype for dtype in (*INTEGERS, *FLOATS) if dtype.itemsize <= 2 and dtype != np.float16]
 # Shapes that each kernel is for: pooled ranks, channels, planes, longest inner axis, widest window.
 HABITATS = {
     "pool_pixels": ([1, 2, 2, 3], MANY, [1, 2], 23, 5),
+    "pool_pairs": ([1, 2, 2, 3], FEW, [1, 3], 300, 3),
     "pool_rows": ([1, 2, 2, 3], FEW, [1, 3], 300, 5),
     "pool_planes": ([1, 2, 2, 3], FEW, [64, 67], 19, 13),
     "pool_equal_runs": ([1], FEW, [1, 37, 70], 900, 130),
@@ -60,8 +63,10 @@ def calls(draw, kernel, ops=("max", "min", "avg", "avg", "avg", "sum", "lp")):
     lengths.append(int(rng.integers(1, pick([longest, longest, longest // 4]) + 1)))
     shape = (pick(planes), *lengths, pick(channels))
     keywords = {"axes": tuple(range(1, rank + 1))}
-    op = pick(ops)
-    family = pick(["", "", "", "adaptive_", "global_"]) if op in ("max", "avg") else ""
+    halves = kernel == "pool_pairs"
+    op = pick(["avg", "avg", "avg", "sum"] if halves else ops)
+    has_families = op in ("max", "avg") and not halves
+    family = pick(["", "", "", "adaptive_", "global_"]) if has_families else ""
     if family == "adaptive_":
         keywords["output_size"] = [int(rng.integers(1, min(n, 40) + 3)) for n in lengths]
     elif not family:
@@ -74,11 +79,14 @@ def calls(draw, kernel, ops=("max", "min", "avg", "avg", "avg", "sum", "lp")):
             "padding": pick([0, "same", [rng.integers(0, k, 2).tolist() for k in sizes]]),
             "ceil_mode": pick([False, True, "keep"]),
         }
+        if halves:
+            keywords["size"][-1], keywords["stride"][-1], keywords["dilation"][-1] = 2, 2, 1
+            keywords |= {"padding": 0, "ceil_mode": False}
         try:
             reference.sliding_windows(shape, **keywords)
         except ValueError:
             reject()
-    dtype = pick([FLOATS[2], pick(FLOATS), pick(INTEGERS)])
+    dtype = pick(PAIRED if halves else [FLOATS[2], pick(FLOATS), pick(INTEGERS)])
     if op == "lp":
         keywords["p"] = pick([1, 2, 2, 3, 1.5, math.inf])
     else:
@@ -158,7 +166,7 @@ def test_a_kernel_matches_the_reference_and_stays_inside_its_arrays(kernel, targ
 
 
 @each_target
-@pytest.mark.parametrize("kernel", [name for name in KERNELS if name != "pool_equal_runs"])
+@pytest.mark.parametrize("kernel", [name for name in GENERAL if name != "pool_equal_runs"])
 def test_a_kernel_finds_the_indices_of_the_reference(kernel, target):
     def compare(name, x, result, **keywords):
         for part, expected in zip(result, reference_indices.pool(name, x, **keywords), strict=True):
@@ -169,7 +177,7 @@ def test_a_kernel_finds_the_indices_of_the_reference(kernel, target):
 
 
 @each_target
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", GENERAL)
 def test_a_kernel_requantizes_as_the_reference_does(kernel, target):
     def compare(name, x, result, **keywords):
         assert_same(result, reference_quantized.pool(name, x, **keywords))
@@ -204,7 +212,7 @@ def assert_regions_have_the_bits_of_one_run(plan, x, rng):
 def test_a_region_has_the_bits_of_one_run(kernel):
     @seed(kernel)
     @settings(max_examples=max(EXAMPLES // 6, 1))
-    @given(calls(kernel) | index_calls(kernel))
+    @given(calls(kernel) | index_calls(kernel) if kernel in GENERAL else calls(kernel))
     def check(call):
         (name, x, keywords), rng = call, np.random.default_rng(0)
         indices = {"return_indices": True} if "index_dtype" in keywords else {}

@@ -25,7 +25,9 @@ BASELINE_ULPS = 4
 def results_on(target, calls, tmp_path, **options):
     """The inputs travel too, since NumPy's own functions differ between CPUs."""
     path = tmp_path / "calls"
-    sent = [(c.op, [c.inputs] if c.op == "concat" else c.inputs, c.arguments) for c in calls.values()]
+    sent = [
+        (c.op, [c.inputs] if c.op == "concat" else c.inputs, c.arguments) for c in calls.values()
+    ]
     path.write_bytes(pickle.dumps(sent))
     with start(RUN.format(path=str(path)), LANEWISE_TARGET=target, **options) as process:
         _, errors = process.communicate()
@@ -43,7 +45,9 @@ def assert_agree(call, ours, theirs):
             assert_same(a, b)  # The sign of a zero is not promised.
         else:
             with np.errstate(invalid="ignore"):  # Nor is the payload of a NaN.
-                assert_same_bits(*(np.where(v != v, np.array(np.nan).astype(v.dtype), v) for v in (a, b)))
+                assert_same_bits(
+                    *(np.where(v != v, np.array(np.nan).astype(v.dtype), v) for v in (a, b))
+                )
 
 
 def check_each(calls, check):
@@ -71,7 +75,9 @@ def x86_python():
 
 
 @pytest.mark.parametrize(
-    "others", [None, *(dtype.name for dtype in FLOATS if dtype != "float32")], ids=lambda d: d or "core"
+    "others",
+    [None, *(dtype.name for dtype in FLOATS if dtype != "float32")],
+    ids=lambda d: d or "core",
 )
 def test_neon_has_the_bits_of_avx2(others, x86_python, tmp_path):
     calls = activations(others) if others else CALLS

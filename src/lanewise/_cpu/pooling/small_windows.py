@@ -1,10 +1,11 @@
-"""Sizes the two kernels that unroll a whole window: `pixels` and `rows`."""
+"""Sizes the kernels that unroll a whole window: `pixels`, `rows` and `pairs`."""
 
 from __future__ import annotations
 
 import math
 from typing import Literal, NamedTuple
 
+from lanewise._core.dtypes import BF16, DType
 from lanewise._core.geometry import Windows
 from lanewise._core.reduction import Reduction
 from lanewise._cpu.pooling.problem import FEW_CHANNELS, Problem
@@ -69,6 +70,26 @@ def fits_rows(problem: Problem) -> bool:
     )
 
 
+def fits_pairs(problem: Problem) -> bool:
+    inner, source = problem.windows[-1], problem.statistic.source
+    if problem.channels > FEW_CHANNELS or not _is_small(problem, longest_stride=2):
+        return False
+    if (inner.extent, inner.step) != (2, 2) or any(w.is_padded for w in problem.windows):
+        return False
+    reduction = _reduction(problem)
+    is_plain_sum = reduction.kind == "sum" and reduction.parts == 1 and not reduction.quantized
+    widens = reduction.accumulator.bits == 2 * source.bits <= 32
+    is_paired = source == BF16 or not source.is_float
+    keeps_width = reduction.result.bits == source.bits or problem.channels != 3
+    return is_plain_sum and widens and is_paired and keeps_width and _pair_lanes(problem) > 0
+
+
+def pair_group(source: DType, lanes: int, channels: int) -> int:
+    """How many output pixels `pairs` makes from two vectors of a line."""
+    block = 128 // source.bits
+    return 2 * lanes // block * (block // (2 * channels))
+
+
 def pixels(problem: Problem) -> Launch:
     reduction, (inner, source_step, result_step, _) = _reduction(problem), problem.pooled[-1]
     window = _unrolled(problem, channels=0)
@@ -113,6 +134,22 @@ def rows(problem: Problem) -> Launch:
     return problem.launch(
         "rows", spec, words, _tasks(problem, window, segment), scratch, _effort(window)
     )
+
+
+def pairs(problem: Problem) -> Launch:
+    reduction, lanes, channels = _reduction(problem), _pair_lanes(problem), problem.channels
+    window, group = _unrolled(problem, channels), pair_group(reduction.source, lanes, channels)
+    longest = _SEGMENT_BYTES // (2 * channels * reduction.source.itemsize)
+    segment = even_tile(problem.windows[-1].total, longest, group)
+    spec = problem.spec(reduction, lanes, window)
+    return problem.launch("pairs", spec, (segment, 0), _tasks(problem, window, segment))
+
+
+def _pair_lanes(problem: Problem) -> int:
+    """The most that a line fills, from 128 bits up; else 0."""
+    source, total = problem.statistic.source, problem.windows[-1].total
+    widths = (bits // source.bits for bits in (512, 256, 128) if bits <= problem.target.vector_bits)
+    return next((n for n in widths if pair_group(source, n, problem.channels) <= total), 0)
 
 
 def _is_small(problem: Problem, longest_stride: int) -> bool:
