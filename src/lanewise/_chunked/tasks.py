@@ -1,0 +1,90 @@
+"""What a task does: join the parts of chunks that it reads, and run a restricted operation."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from lanewise._core import arrays
+from lanewise._core.arrays import Array
+from lanewise._core.dtypes import DType
+from lanewise._core.layout import Region, dense, shape_of
+from lanewise._core.operation import Operation
+from lanewise._plan.executable import Bound
+from lanewise._plan.registry import Request
+from lanewise._runtime.host import current_target
+
+
+class Part(NamedTuple):
+    """Some of one chunk's cells along one axis."""
+
+    chunk: int
+    start: int
+    stop: int
+    chunk_length: int
+
+
+Cover: TypeAlias = tuple[Part, ...]  # A run of cells along one axis.
+Covers: TypeAlias = tuple[Cover, ...]  # A region: one cover for each axis.
+
+
+def compute(operation: Operation, region: Region, reads: Sequence[Covers], *chunks: Any) -> Any:
+    """One region of the result, or of both results. `chunks` are those of each input in turn."""
+    remaining = iter(chunks)
+    inputs = [
+        _join(covers, layout.dtype, remaining)
+        for covers, layout in zip(reads, operation.inputs, strict=True)
+    ]
+    results = run(operation, region, inputs)
+    return tuple(results) if operation.returns == "pair" else results[0]
+
+
+def run(operation: Operation, region: Region, inputs: Sequence[Array]) -> list[Array]:
+    """`Plan.restrict(region).run(*inputs)`, on this thread: Dask has one for each core already."""
+    part = operation.restrict(region, [arrays.layout_of(x, "a chunk") for x in inputs])
+    results = [arrays.allocate(layout) for layout in part.outputs]
+    Bound(Request(part, part.outputs, current_target(), alone=True)).run(*inputs, *results)
+    return results
+
+
+def join(covers: Covers, dtype: DType, *chunks: Any) -> Array:
+    return _join(covers, dtype, iter(chunks))
+
+
+def cut(parts: Sequence[Part], dtype: DType, chunk: Any) -> Array:
+    """A copy, so that the rest of the chunk can be freed."""
+    return _view(parts, dtype, chunk).copy(order="K")
+
+
+def _join(covers: Covers, dtype: DType, chunks: Iterator[Any]) -> Array:
+    views = [_view(parts, dtype, next(chunks)) for parts in itertools.product(*covers)]
+    if len(views) == 1:
+        return views[0]
+    lengths = [[part.stop - part.start for part in cover] for cover in covers]
+    largest = max(views, key=lambda view: math.prod(view.shape), default=None)
+    order = range(len(covers)) if largest is None else arrays.layout_of(largest, "a chunk").order
+    joined = arrays.allocate(dense([sum(along) for along in lengths], dtype, order))
+    sides = (
+        itertools.starmap(slice, itertools.pairwise(itertools.accumulate(along, initial=0)))
+        for along in lengths
+    )
+    for view, place in zip(views, itertools.product(*sides), strict=True):
+        np.copyto(joined[place], view)
+    return joined
+
+
+def _view(parts: Sequence[Part], dtype: DType, chunk: Any) -> Array:
+    """Takes the whole chunk, or what `cut` has left of it."""
+    array = arrays.view(chunk, "a chunk")[0]
+    region = tuple(slice(part.start, part.stop) for part in parts)
+    declared = tuple(part.chunk_length for part in parts)
+    if array.dtype.name != dtype.name or array.shape not in (declared, shape_of(region)):
+        raise ValueError(
+            f"a chunk has shape {array.shape} and dtype {array.dtype}, but its Dask array declares "
+            f"{declared} and {dtype}; correct the chunks= or dtype= of the step that made it"
+        )
+    return arrays.crop(array, region) if array.shape == declared else array
