@@ -68,9 +68,10 @@ def following(operation: Operation, arrays: Sequence[Any]) -> list[Edges]:
 
 def bounded(operation: Operation, arrays: Sequence[Any], grid: Sequence[Edges]) -> list[Edges]:
     """Cuts chunks again where they would outgrow both the inputs' and Dask's `array.chunk-size`."""
-    limit = max(parse_bytes(dask.config.get("array.chunk-size")), *map(chunk_bytes, arrays))
-    # Room for a halo, and for a result of a wider type, which are no reason to cut.
-    read_limit, cell_limit = 4 * limit, limit // operation.inputs[0].dtype.itemsize
+    usual = parse_bytes(dask.config.get("array.chunk-size"))
+    # Padding, halos and a wider type make chunks somewhat larger, and are no reason to cut.
+    limit = max(usual, 2 * max(map(chunk_bytes, arrays)))
+    read_limit, cell_limit = 2 * limit, limit // operation.inputs[0].dtype.itemsize
     tile = [max(lengths(edges)) for edges in grid]
 
     def is_too_large() -> bool:
@@ -79,7 +80,7 @@ def bounded(operation: Operation, arrays: Sequence[Any], grid: Sequence[Edges]) 
         )
         reads = zip(operation.input_regions(middle), operation.inputs, strict=True)
         read = max(math.prod(shape_of(region)) * x.dtype.itemsize for region, x in reads)
-        return read > read_limit or math.prod(tile) > 2 * cell_limit
+        return read > read_limit or math.prod(tile) > cell_limit
 
     while is_too_large():
         axes = [axis for axis, length in enumerate(tile) if length > operation.least_tile(axis)]

@@ -35,12 +35,17 @@ class Source:
         self.dtype = element_type(array.dtype, "x")
         self._edges = [edges.of_lengths(lengths) for lengths in array.chunks]
 
+    def start(self, axis: int, part: Part) -> int:
+        return self._edges[axis][part.chunk] + part.start
+
     def cover(self, axis: int, cells: slice) -> Cover:
         along = self._edges[axis]
         first, last = bisect.bisect(along, cells.start) - 1, bisect.bisect_left(along, cells.stop)
         parts = (
             Part(chunk, max(cells.start - start, 0), min(cells.stop, stop) - start, stop - start)
-            for chunk, (start, stop) in enumerate(itertools.pairwise(along[first : last + 1]), first)
+            for chunk, (start, stop) in enumerate(
+                itertools.pairwise(along[first : last + 1]), first
+            )
         )
         return tuple(part for part in parts if part.stop > part.start)
 

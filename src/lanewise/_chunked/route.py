@@ -1,7 +1,8 @@
-"""Where a call goes when one of its arrays is Dask's or xarray's."""
+"""Where a call goes when one of its arrays is Dask's or xarray's. Neither needs the other."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,17 @@ from lanewise._plan.calls import OPERATORS
 
 def call(name: str, inputs: Sequence[Any], out: Any, arguments: tuple[Any, ...]) -> Any:
     keywords = dict(zip(OPERATORS[name].argument_names, arguments, strict=True))
-    with no_fork:
-        from lanewise._chunked import calls
+    if any(map(is_labelled, inputs)):
+        with no_fork:
+            from lanewise._chunked import labelled
 
-    return calls.call(name, inputs, out, keywords)
+        return labelled.call(name, inputs, out, keywords)
+    with no_fork:
+        from lanewise._chunked import lazy
+
+    return lazy.call(name, inputs, out, keywords)
+
+
+def is_labelled(value: object) -> bool:
+    xarray = sys.modules.get("xarray")
+    return xarray is not None and isinstance(value, xarray.DataArray | xarray.Dataset)

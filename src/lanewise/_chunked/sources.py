@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -13,6 +13,7 @@ from dask.base import tokenize
 from dask.task_spec import DataNode, Task
 
 from lanewise._chunked import edges
+from lanewise._chunked.describe import known_shape
 from lanewise._chunked.graph import regions
 from lanewise._core import arrays
 from lanewise._core.arrays import Array
@@ -25,11 +26,7 @@ _MAPPED_BYTES = 16 << 20
 
 def checked(array: Any, name: str) -> Any:
     """A Dask array, if its chunks are known and are plain arrays."""
-    if any(map(math.isnan, array.shape)):
-        raise ValueError(
-            f"{name} has shape {array.shape}, with chunks of unknown size; "
-            f"call {name}.compute_chunk_sizes() first"
-        )
+    known_shape(array, name)
     kind = type(array._meta)
     if not issubclass(kind, np.ndarray | np.generic):
         raise TypeError(
@@ -40,26 +37,31 @@ def checked(array: Any, name: str) -> Any:
     return array
 
 
-def as_dask(x: Any, name: str, factors: Sequence[int] | None = None) -> Any:
-    """Chunks are whole multiples of those in storage, and of `factors` if there is room."""
+def readable(x: Any, name: str) -> Any:
+    """A Dask array, a stored one or a NumPy one."""
     if isinstance(x, da.Array):
         return checked(x, name)
-    if not is_stored(x):
-        x = arrays.view(x, name)[0]
+    return x if _is_stored(x) else arrays.view(x, name)[0]
+
+
+def as_dask(x: Any, name: str, factors: Mapping[int, int]) -> Any:
+    """Chunks are multiples of those in storage, and of each axis's factor if there is room."""
+    if isinstance(x, da.Array):
+        return x
     itemsize = arrays.element_type(x.dtype, name).itemsize
-    chunk = list(x.chunks or [1] * x.ndim) if is_stored(x) else _least_chunk(x, name)
+    chunk = list(x.chunks or [1] * x.ndim) if _is_stored(x) else _least_chunk(x, name)
     budget = CHUNK_BYTES // itemsize
-    for axis, factor in enumerate(factors or ()):
+    for axis, factor in factors.items():
         aligned = min(math.lcm(chunk[axis], factor), max(x.shape[axis], 1))
         if math.prod(chunk) // chunk[axis] * aligned <= 4 * budget:
             chunk[axis] = aligned
     chunk = edges.doubled(chunk, x.shape, budget, range(x.ndim))
-    if is_stored(x):
+    if _is_stored(x):
         return da.from_array(x, tuple(chunk), meta=np.empty((0,) * x.ndim, x.dtype))
     return from_numpy(x, list(map(edges.regular, x.shape, chunk)))
 
 
-def is_stored(x: Any) -> bool:
+def _is_stored(x: Any) -> bool:
     """Whether it is read by slicing, as the arrays of Zarr and HDF5 are."""
     return all(hasattr(x, name) for name in ("shape", "ndim", "dtype", "chunks", "__getitem__"))
 
@@ -72,7 +74,7 @@ def from_numpy(x: Array, grid: Sequence[edges.Edges]) -> Any:
     for place, region in regions(list(map(edges.sides, grid))):
         key = (name, *place)
         layer[key] = Task(key, file.read, region) if file else DataNode(key, arrays.crop(x, region))
-    meta = np.empty((0,) * x.ndim, x.dtype)
+    meta = np.empty((0,) * x.ndim, file.layout.dtype.to_numpy() if file else x.dtype)
     return da.Array(layer, name, tuple(map(edges.lengths, grid)), meta=meta)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import dask.array as da
 
-from lanewise._chunked import edges, graph, pieces, sources
+from lanewise._chunked import edges, graph, partials, pieces, sources
 from lanewise._chunked.describe import describe
 from lanewise._core import arrays
 from lanewise._core.operation import Operation
@@ -43,6 +43,10 @@ def _results(operation: Operation, inputs: Sequence[Any]) -> Any:
             return tuple(result.squeeze(operation.axes) for result in kept)
         return kept.squeeze(operation.axes)
     grid = edges.following(operation, inputs)
+    if isinstance(operation, Pooling) and (
+        axes := partials.spanned_axes(operation, inputs[0], grid)
+    ):
+        return partials.pool(operation, inputs[0], grid, axes)
     return graph.map_regions(operation, inputs, edges.bounded(operation, inputs, grid))
 
 
