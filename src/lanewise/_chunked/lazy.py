@@ -55,11 +55,11 @@ def _all_chunked(inputs: Sequence[Any]) -> list[Any]:
     model = next(x for x in inputs if isinstance(x, da.Array))
 
     def chunked(x: Any) -> Any:
+        own = [axis for axis, length in enumerate(x.shape) if length != model.shape[axis]]
+        chunk = edges.doubled(model.chunksize, x.shape, sources.CHUNK_BYTES // x.itemsize, own)
         grid = [
-            edges.between(0, length, edges.of_lengths(lengths))
-            if length == sum(lengths)
-            else edges.regular(length, max(lengths) or length)
-            for length, lengths in zip(x.shape, model.chunks, strict=True)
+            edges.regular(length, chunk[axis]) if axis in own else edges.finest([model], axis)
+            for axis, length in enumerate(x.shape)
         ]
         return sources.from_numpy(x, grid)
 
