@@ -127,9 +127,7 @@ def test_any_geometry_over_any_chunks(seed, monkeypatch):
     geometry = random_geometry(rng, shape)
     x = tied_array(rng, shape, "float32", special=True)
     divisor = {"divisor": ["valid", "padded", "size"][rng.integers(3)]}
-    dy = random_array(
-        rng, lw.avg_pool(da.from_array(x), **geometry).shape, "float32"
-    )
+    dy = random_array(rng, lw.avg_pool(da.from_array(x), **geometry).shape, "float32")
     sample = [
         Sample("max_pool", [x], geometry | {"return_indices": True}),
         Sample("avg_pool", [random_array(rng, shape, "int16")], geometry | divisor),
@@ -238,7 +236,9 @@ def test_other_statistics_gather_their_windows(by_partials, sample):
 
 
 def test_a_global_pooling_holds_only_a_few_chunks():
-    plane = da.arange(4096, chunks=256, dtype="f4")[:, None] + da.zeros(4096, chunks=1024, dtype="f4")
+    plane = da.arange(4096, chunks=256, dtype="f4")[:, None] + da.zeros(
+        4096, chunks=1024, dtype="f4"
+    )
     lw.global_avg_pool(plane[:256]).compute()
     tracemalloc.start()
     try:

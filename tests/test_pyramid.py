@@ -15,7 +15,7 @@ from checks import assert_same, random_array, tied_array
 from chunks import PeakBytes, Stored, chunk_bytes, chunked, chunks_under, computed
 from processes import run
 
-from lanewise._chunked import sources
+from lanewise._chunked import graph, sources
 from lanewise.dask import pyramid
 
 VOLUME = random_array(np.random.default_rng(0), (9, 14, 21), "uint16")
@@ -29,8 +29,10 @@ def expected_levels(x, count, factor=2, method="avg", axes=(0, 1, 2)):
 
 
 def assert_levels(levels, expected):
-    for ours, theirs in zip(computed(levels), expected, strict=True):
-        assert_same(ours.astype(ours.dtype.newbyteorder("=")), theirs)
+    source = levels[0].compute()  # Which keeps its byte order.
+    source = source.astype(source.dtype.newbyteorder("="))
+    for ours, theirs in zip([source, *computed(levels[1:])], expected, strict=True):
+        assert_same(ours, theirs)
 
 
 @pytest.fixture
@@ -125,6 +127,7 @@ SOURCES = {
     "copy of a map": lambda folder: ~saved(~VOLUME, folder),
     "copy-on-write map": changed_in_memory,
     "unlinked map": unlinked,
+    "Variable": lambda _: xr.Variable(("z", "y", "x"), da.from_array(VOLUME, 8)),
     "Zarr 2": lambda folder: zarr.create_array(
         folder, data=VOLUME, chunks=(3, 7, 7), zarr_format=2
     ),
@@ -146,6 +149,15 @@ def test_a_map_is_named_by_its_file_and_not_carried_in_the_graph(tmp_path):
     first, again, other = (pyramid(plane)[1] for plane in (x[0], x[0], x[1]))
     assert first.name == again.name != other.name
     assert len(pickle.dumps(first)) < x.nbytes / 100
+
+
+def test_a_large_array_is_neither_hashed_nor_copied(small_chunks, monkeypatch):
+    monkeypatch.delattr(sources, "tokenize")
+    x = np.zeros_like(VOLUME)
+    levels = pyramid(x, levels=2)
+    x[...] = VOLUME
+    assert_levels(levels, expected_levels(VOLUME, 2))
+    assert levels[1].name != pyramid(x, levels=2)[1].name
 
 
 def test_a_data_array_gives_data_arrays():
@@ -196,8 +208,11 @@ class Discard:
         pass
 
 
-@pytest.mark.parametrize("side", [16, 15])
-def test_what_is_held_does_not_grow_with_the_volume(side):
+@pytest.mark.parametrize(("side", "per_level"), [(16, 2), (15, 8)])
+def test_what_is_held_grows_only_with_the_levels(side, per_level, monkeypatch):
+    """Windows straddle chunks of odd length, so the eight under a coarser one wait together."""
+    monkeypatch.setattr(graph, "_CUT_FROM_BYTES", 0)  # As for chunks of a usual size.
+
     def peak(chunks_a_side):
         x = da.ones((chunks_a_side * side - 1,) * 3, chunks=side, dtype="uint16")
         levels = pyramid(x)
@@ -205,7 +220,7 @@ def test_what_is_held_does_not_grow_with_the_volume(side):
             da.store(levels, [Discard() for _ in levels], lock=False, scheduler="sync")
         return held.peak / chunk_bytes(x)
 
-    assert peak(8) <= peak(4) + 2 <= 14
+    assert peak(8) <= peak(4) + per_level <= 12 + per_level
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs sparse files, and /proc")
@@ -237,6 +252,8 @@ def test_a_mapped_file_does_not_stay_in_memory(tmp_path):
         (np.float32(1), {}, ValueError, "x has no axes"),
         (np.ma.masked_less(VOLUME, 9), {}, TypeError, "masked"),
         (da.ones(4)[da.ones(4) > 0], {}, ValueError, "compute_chunk_sizes"),
+        ("x.zarr", {}, TypeError, "x='x.zarr' is a path"),
+        (zarr.group(), {}, TypeError, "x is a Group; pass one of its arrays"),
         (xr.Dataset(), {}, TypeError, "one of its variables"),
     ],
 )

@@ -40,9 +40,7 @@ def no_computing():
 @pytest.mark.parametrize("sample", NCHW.values(), ids=NCHW)
 def test_every_operator_keeps_dims_name_and_attrs(sample):
     dims = ("n", "c", "y", "x")
-    inputs = [
-        xr.DataArray(x, {"n": [4, 8]}, dims, "label", {"units": "K"}) for x in sample.inputs
-    ]
+    inputs = [xr.DataArray(x, {"n": [4, 8]}, dims, "label", {"units": "K"}) for x in sample.inputs]
     result, expected = sample.call(inputs), parts(sample.call())
     results = [result] if isinstance(result, xr.DataArray) else result
     for ours, theirs in zip(results, expected, strict=True):
@@ -63,9 +61,7 @@ def test_pooling_by_name_equals_coarsen(field):
 
 
 def test_every_per_axis_argument_takes_a_dict(field):
-    named = lw.max_pool(
-        field, {"x": 3, "y": 2}, {"y": 1}, padding={"x": (1, 0)}, dilation={"y": 2}
-    )
+    named = lw.max_pool(field, {"x": 3, "y": 2}, {"y": 1}, padding={"x": (1, 0)}, dilation={"y": 2})
     plain = lw.max_pool(
         field.values, (2, 3), (1, 3), axes=(1, 2), padding=(0, (1, 0)), dilation=(2, 1)
     )
@@ -190,6 +186,18 @@ def test_a_dataset_is_pooled_variable_by_variable(field):
     dropped = lw.global_max_pool(dataset, axes=("y", "x"), keepdims=False)
     xr.testing.assert_identical(dropped, dataset.max(("y", "x"), keep_attrs=True))
     xr.testing.assert_equal(lw.relu(dataset), dataset.clip(0))
+
+
+def test_a_dimension_that_only_coordinates_have_is_pooled_too(field):
+    dataset = xr.Dataset({"heat": field}, {"depth": [1, 2, 3, 4]})
+    expected = dataset.coarsen(x=2, depth=2).max(keep_attrs=True)
+    xr.testing.assert_identical(lw.max_pool(dataset, {"x": 2, "depth": 2}), expected)
+    assert "depth" not in lw.global_max_pool(dataset, axes="depth", keepdims=False).dims
+
+
+def test_the_keys_of_a_dict_are_names_even_if_they_are_numbers():
+    x = xr.DataArray(np.ones((4, 6)), dims=(1, 0))
+    assert lw.max_pool(x, {1: 2}).sizes == {1: 2, 0: 6}
 
 
 def test_out_is_written_when_the_data_is_in_memory():

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from lanewise._chunked import coordinates, names
@@ -113,6 +114,11 @@ def _call_dataset(name: str, inputs: Sequence[Any], out: Any, keywords: dict[str
             dims = [dim for dim in dims if operation.keepdims or dim not in windows]
         result = call_many(name, [variable.data], None, tuple(own.values()))
         variables[key] = xr.Variable(dims, result, variable.attrs)
+    for dim in dataset.sizes.keys() - windows:  # One that only coordinates have is pooled too.
+        if (own := names.for_variable(keywords, dataset.sizes, [dim])).get("axes"):
+            operation = describe(name, [np.broadcast_to(np.uint8(0), dataset.sizes[dim])], own)
+            assert isinstance(operation, Pooling)
+            windows[dim] = operation.windows[0]
     if keywords.get("keepdims", True):
         return xr.Dataset(variables, coordinates.pooled(dataset.coords, windows), dataset.attrs)
     return xr.Dataset(variables, coordinates.without(dataset.coords, set(windows)), dataset.attrs)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-# The arguments with an entry for each pooled axis, and the entry for an axis that a dict leaves out.
+# The arguments with an entry for each pooled axis, and the entry for one that a dict leaves out.
 _PER_AXIS = {"size": 1, "factor": 1, "output_size": None, "stride": 1, "padding": 0, "dilation": 1}
 _NAMING_AXES = ("size", "factor", "output_size")
 
@@ -16,17 +16,18 @@ def numbered(keywords: Mapping[str, Any], sizes: Mapping[Hashable, int]) -> dict
     """`sizes` are the lengths of the array's dimensions, in order."""
     result, dims = dict(keywords), list(sizes)
 
+    def position(dim: Hashable, name: str) -> int:
+        if dim not in dims:
+            raise _unknown(name, keywords[name], dim, f"the dimensions are {tuple(dims)}")
+        return dims.index(dim)
+
     def number(entry: Any, name: str) -> Any:
-        if not isinstance(entry, str):
-            return entry
-        if entry not in dims:
-            raise _unknown(name, keywords[name], entry, f"the dimensions are {tuple(dims)}")
-        return dims.index(entry)
+        return position(entry, name) if isinstance(entry, str) else entry
 
     if "axis" in keywords:
         result["axis"] = number(keywords["axis"], "axis")
     if isinstance(shape := keywords.get("shape"), Mapping):
-        given = {number(dim, "shape"): length for dim, length in shape.items()}
+        given = {position(dim, "shape"): length for dim, length in shape.items()}
         result["shape"] = tuple(given.get(axis, sizes[dim]) for axis, dim in enumerate(dims))
     if (axes := keywords.get("axes")) is not None:
         result["axes"] = [number(a, "axes") for a in (axes if _is_sequence(axes) else [axes])]
@@ -38,13 +39,13 @@ def numbered(keywords: Mapping[str, Any], sizes: Mapping[Hashable, int]) -> dict
             "which names dimensions; drop layout, or name them in axes"
         )
     if dicts and axes is None and dicts[0] in _NAMING_AXES:
-        result["axes"] = [number(dim, dicts[0]) for dim in keywords[dicts[0]]]
+        result["axes"] = [position(dim, dicts[0]) for dim in keywords[dicts[0]]]
     for name in dicts:
         pooled = range(len(dims)) if result["axes"] is None else result["axes"]
         pooled = [a + len(dims) if isinstance(a, int) and a < 0 else a for a in pooled]
         entries = dict(zip(pooled, _defaults(name, result, len(pooled)), strict=False))
         for dim, entry in keywords[name].items():
-            if (axis := number(dim, name)) not in entries:
+            if (axis := position(dim, name)) not in entries:
                 raise _unknown(name, keywords[name], dim, "it is not among the pooled dimensions")
             entries[axis] = entry
         result[name] = list(entries.values())

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import os
+import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import dask
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
@@ -41,7 +43,17 @@ def readable(x: Any, name: str) -> Any:
     """A Dask array, a stored one or a NumPy one."""
     if isinstance(x, da.Array):
         return checked(x, name)
-    return x if _is_stored(x) else arrays.view(x, name)[0]
+    if isinstance(x, str | os.PathLike):
+        raise TypeError(
+            f'{name}={x!r} is a path; open it with zarr.open_array or numpy.load(mmap_mode="r")'
+        )
+    if hasattr(x, "keys") and not hasattr(x, "shape"):  # NumPy would make an array of its keys.
+        raise TypeError(f'{name} is a {type(x).__name__}; pass one of its arrays, as {name}["0"]')
+    if _is_stored(x):
+        return x
+    if isinstance(data := getattr(x, "data", None), da.Array):
+        return checked(data, name)
+    return arrays.view(x, name)[0]
 
 
 def as_dask(x: Any, name: str, factors: Mapping[int, int]) -> Any:
@@ -63,13 +75,17 @@ def as_dask(x: Any, name: str, factors: Mapping[int, int]) -> Any:
 
 def _is_stored(x: Any) -> bool:
     """Whether it is read by slicing, as the arrays of Zarr and HDF5 are."""
-    return all(hasattr(x, name) for name in ("shape", "ndim", "dtype", "chunks", "__getitem__"))
+    names = ("shape", "ndim", "dtype", "chunks", "__getitem__")
+    return all(hasattr(x, name) for name in names) and not dask.is_dask_collection(x)
 
 
 def from_numpy(x: Array, grid: Sequence[edges.Edges]) -> Any:
     """`dask.array.from_array` would copy it all, a memory map's file included."""
     file = _MappedFile.behind(x)
-    name = f"array-{tokenize(x if file is None else repr(file), grid)}"
+    if file or x.nbytes <= CHUNK_BYTES:
+        name = f"array-{tokenize(repr(file) if file else x, grid)}"
+    else:  # Hashing it would take longer than pooling it.
+        name = f"array-{uuid.uuid4().hex}"
     layer = {}
     for place, region in regions(list(map(edges.sides, grid))):
         key = (name, *place)

@@ -18,7 +18,7 @@ _MOST_PLAIN_POWER = 6  # Which keeps a power of any float32 inside float64's ran
 class Statistic(NamedTuple):
     """What the caller asked for."""
 
-    kind: Literal["max", "min", "sum", "avg", "lp"]
+    kind: Literal["max", "min", "sum", "avg", "lp", "mode"]
     source: DType
     result: DType
     omit_nan: bool = False

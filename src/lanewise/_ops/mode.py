@@ -19,7 +19,7 @@ def _describe(call: Call, size: Any, axes: Any, layout: Any, **geometry: Any) ->
     checks.takes("x", x, (*NUMBERS, BOOL), call.name)
     pooled = checks.pooled_axes(x.shape, axes, layout, size)
     windows = sliding_windows(x.shape, pooled, size, **geometry)
-    statistic = Statistic("mode", x.dtype, x.dtype)  # type: ignore[arg-type]
+    statistic = Statistic("mode", x.dtype, x.dtype)
     pooling = Pooling(call.name, (x,), statistic, windows, tuple(sorted(pooled)))
     checks.allocatable(pooling.outputs[0])
     return pooling
