@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import logging
 import os
 
 import dask.array as da
@@ -30,7 +31,7 @@ def cluster():
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
-            silence_logs="critical",
+            silence_logs=logging.CRITICAL,
         ) as cluster,
         distributed.Client(cluster, set_as_default=False, timeout=SECONDS) as client,
     ):
