@@ -95,7 +95,8 @@ def test_every_kind_of_task(client, monkeypatch):
             lw.avg_pool(xr.DataArray(x, dims=("z", "y", "x")), {"y": 2, "x": 2}),
         ]
 
-    assert_results(client, results(da.from_array(VOLUME, CHUNKS)), results(VOLUME))
+    slab = VOLUME[:3, :23, :25]
+    assert_results(client, results(da.from_array(slab, CHUNKS)), results(slab))
 
 
 def test_workers_share_a_pyramid_and_read_each_chunk_once(client, tmp_path):

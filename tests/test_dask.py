@@ -14,7 +14,7 @@ from processes import run
 from samples import SAMPLES, Sample, parts
 
 import lanewise as lw
-from lanewise._chunked import graph, partials
+from lanewise._chunked import graph, partials, tasks
 from lanewise._plan.calls import OPERATORS
 
 EXAMPLES = int(os.environ.get("CHUNK_EXAMPLES", 25))
@@ -162,6 +162,16 @@ def test_chunks_may_lie_in_memory_in_any_way(convert):
     x = lazy.compute()
     assert_same_bits(computed(lw.max_pool(lazy, 2)), lw.max_pool(x, 2))
     assert_same_bits(computed(lw.concat([lazy, lazy])), lw.concat([x, x]))
+
+
+def test_like_chunks_share_one_choice_of_kernel():
+    tasks._runner.cache_clear()
+    x = da.ones((33, 32), chunks=8, dtype="uint16")
+    assert computed(lw.avg_pool(x, 2, ceil_mode=True)).all()
+    assert tasks._runner.cache_info().misses == 2  # The inner ones, and the last row.
+    for alpha in (0.0, -0.0):
+        result = computed(lw.leaky_relu(da.full(4, -1, dtype="float32"), alpha))
+        assert_same_bits(result, lw.leaky_relu(np.full(4, -1, "float32"), alpha))
 
 
 def test_an_empty_batch_gives_an_empty_result():

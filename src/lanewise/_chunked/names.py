@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -59,7 +59,7 @@ def for_variable(
     if "axes" not in keywords:
         return dict(keywords)
     naming = next((keywords[n] for n in _NAMING_AXES if isinstance(keywords.get(n), Mapping)), None)
-    axes = naming if keywords["axes"] is None else keywords["axes"]
+    axes: Any = naming if keywords["axes"] is None else keywords["axes"]
     pooled = list(axes) if _is_sequence(axes) or isinstance(axes, Mapping) else [axes]
     if not (pooled and all(isinstance(dim, str) for dim in pooled)):
         raise ValueError(
@@ -77,11 +77,11 @@ def for_variable(
 
 
 def _defaults(name: str, keywords: Mapping[str, Any], count: int) -> Sequence[Any]:
-    default = keywords["size"] if name == "stride" else _PER_AXIS[name]
+    default: Any = keywords["size"] if name == "stride" else _PER_AXIS[name]
     return default if _is_sequence(default) and len(default) == count else [default] * count
 
 
-def _is_sequence(value: Any) -> bool:
+def _is_sequence(value: Any) -> TypeGuard[Sequence[Any]]:
     return isinstance(value, tuple | list | range) or (
         isinstance(value, np.ndarray) and value.ndim > 0
     )

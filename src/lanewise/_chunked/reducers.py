@@ -177,4 +177,5 @@ def _divide(total: Array, counts: Array, rounding: str) -> Array:
         whole = whole + (twice_rest >= counts)
     elif rounding == "half_even":
         whole = whole + (twice_rest + whole % 2 > counts)
-    return np.where(total < 0, -whole, whole)
+    signed: Array = np.where(total < 0, -whole, whole)
+    return signed

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,10 +14,13 @@ import numpy as np
 from lanewise._core import arrays
 from lanewise._core.arrays import Array
 from lanewise._core.dtypes import DType
+from lanewise._core.geometry import Windows
 from lanewise._core.layout import Region, dense, shape_of
 from lanewise._core.operation import Operation
+from lanewise._core.pooling import Pooling
+from lanewise._core.target import Target
 from lanewise._plan.executable import Bound
-from lanewise._plan.registry import Request
+from lanewise._plan.registry import Request, Runner
 from lanewise._runtime.host import current_target
 
 
@@ -46,9 +51,29 @@ def compute(operation: Operation, region: Region, reads: Sequence[Covers], *chun
 def run(operation: Operation, region: Region, inputs: Sequence[Array]) -> list[Array]:
     """`Plan.restrict(region).run(*inputs)`, on this thread: Dask has one for each core already."""
     part = operation.restrict(region, [arrays.layout_of(x, "a chunk") for x in inputs])
+    if isinstance(part, Pooling):
+        part = replace(part, windows=tuple(map(_anywhere, part.windows)))
     results = [arrays.allocate(layout) for layout in part.outputs]
-    Bound(Request(part, part.outputs, current_target(), alone=True)).run(*inputs, *results)
+    _runner(part, repr(part), current_target())(*inputs, *results)
     return results
+
+
+@functools.lru_cache(maxsize=256)
+def _runner(part: Operation, spelling: str, target: Target) -> Runner:
+    """Choosing a kernel holds the GIL for about as long as a chunk takes to pool.
+
+    `spelling` tells apart arguments that compare equal, such as 0.0 and -0.0.
+    """
+    return Bound(Request(part, part.outputs, target, alone=True)).run
+
+
+def _anywhere(windows: Windows) -> Windows:
+    """Forgets the array's ends where no tap reaches them, so that inner chunks are all alike."""
+    first, last = min(windows.start(0), 0), max(windows.stop(windows.total - 1), windows.length)
+    return windows._replace(
+        counted_start=max(windows.counted_start, first),
+        counted_stop=min(windows.counted_stop, last),
+    )
 
 
 def join(covers: Covers, dtype: DType, *chunks: Any) -> Array:
