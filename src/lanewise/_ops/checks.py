@@ -17,12 +17,23 @@ from lanewise._core.layout import Layout
 from lanewise._core.planes import SPACES, Planes
 
 Choice = TypeVar("Choice")
+MOST_AXES = 64  # NumPy's own limit.
 
 
 def is_sequence(value: object) -> bool:
     return isinstance(value, tuple | list | range) or (
         isinstance(value, np.ndarray) and value.ndim > 0
     )
+
+
+def has_length(sequence: Any, length: int) -> bool:
+    """`len` itself overflows on a huge range."""
+    return len(sequence[: length + 1]) == length
+
+
+def entries(value: Any) -> Any:
+    """Of an argument with one for each axis. A vast one is cut to just too many, to be refused."""
+    return value[: MOST_AXES + 1] if is_sequence(value) else [value]
 
 
 def whole_number(value: Any, name: str, shown: object = None) -> int:
@@ -77,11 +88,11 @@ def dtype_named(value: Any, name: str) -> DType:
 
 
 def shape_of(value: Any, name: str) -> tuple[int, ...]:
-    lengths = tuple(
-        whole_number(n, name, value) for n in (value if is_sequence(value) else [value])
-    )
-    if min(lengths, default=0) < 0 or len(lengths) > 64:
-        raise ValueError(f"{name}={value!r} must be at most 64 lengths, none of them negative")
+    lengths = tuple(whole_number(n, name, value) for n in entries(value))
+    if min(lengths, default=0) < 0 or len(lengths) > MOST_AXES:
+        raise ValueError(
+            f"{name}={value!r} must be at most {MOST_AXES} lengths, none of them negative"
+        )
     return lengths
 
 
@@ -89,8 +100,10 @@ def pieces(arrays: Any) -> list[Any]:
     """The arrays of `concat`."""
     if type(arrays) is list and arrays:
         return arrays
-    if not isinstance(arrays, Iterable) or isinstance(arrays, str):
+    if not isinstance(arrays, Iterable) or isinstance(arrays, str | bytes | range):
         raise TypeError(f"arrays must be a list of arrays, not {type(arrays).__name__}")
+    if isinstance(arrays, np.ndarray) and arrays.ndim < 2:
+        raise TypeError(f"arrays must be a list of arrays, not one of shape {arrays.shape}")
     if not (listed := list(arrays)):
         raise ValueError("arrays is empty; pass at least one array")
     return listed
@@ -117,7 +130,7 @@ def quantization(x: DType, quant: Any, out_quant: Any) -> Quantization | None:
 
 
 def _scale_and_zero(pair: Any, name: str, dtype: DType) -> tuple[float, int]:
-    if not is_sequence(pair) or len(pair) != 2:
+    if not is_sequence(pair) or not has_length(pair, 2):
         raise TypeError(f"{name}={pair!r} must be a pair (scale, zero_point)")
     scale, zero = (
         real_number(pair[0], f"{name}'s scale"),
@@ -150,11 +163,10 @@ def pooled_axes(
     if layout is not None:
         chosen = _layout_axes(layout, shape, owner)
     elif axes is not None:
-        listed = axes if is_sequence(axes) else [axes]
-        chosen = tuple(axis_number(axis, ndim, "axes", axes) for axis in listed)
+        chosen = tuple(axis_number(axis, ndim, "axes", axes) for axis in entries(axes))
         if len(set(chosen)) < len(chosen) or not chosen:
             raise ValueError(f"axes={axes!r} must name one or more axes, each once")
-    elif ndim <= 2 or (is_sequence(sizes) and len(sizes) == ndim):
+    elif ndim <= 2 or (is_sequence(sizes) and has_length(sizes, ndim)):
         chosen = tuple(range(ndim))
     else:
         spatial = "DHW"[-min(ndim - 2, 3) :] if ndim > 3 else ""

@@ -11,6 +11,7 @@ from lanewise._core.geometry import CeilMode, Windows
 from lanewise._ops import checks
 
 LIMIT = 1 << 48  # On sizes, strides and padding, so that kernels' arithmetic fits 64 bits.
+MOST_WINDOWED_AXES = 16  # Each is a loop nest of its own, and compiling grows faster than they do.
 _NAMED_PADDINGS = ("valid", "same", "same_lower", "causal")
 
 
@@ -51,12 +52,16 @@ def sliding_windows(
                 f"with {call}, window {empty} along axis {axis} holds only padding; "
                 "use less padding or dilation"
             )
+        if length == along.total == 1 and empty is None and counted == "valid":
+            windows[axis] = geometry.unpooled(
+                1
+            )  # Its padding changes nothing, so it needs no loop.
     if counted != "valid" and math.prod(sizes) >= 1 << 62:
         raise ValueError(
             f"size={size!r} has too many cells for divisor={counted!r} to count; "
             "it must have fewer than 2**62"
         )
-    return tuple(windows)
+    return _within_rank(windows, f"size={size!r}")
 
 
 def adaptive_windows(
@@ -69,10 +74,11 @@ def adaptive_windows(
         total = length if entry is None else _in_range(entry, "output_size", output_size, 1)
         if length % total and (length + 1) * (total + 1) >= 1 << 62:
             raise ValueError(
-                f"{total} bins are too many for {length} cells; make the output_size smaller"
+                f"{total} bins are too many for {length} cells; "
+                "make the output_size or the shape smaller"
             )
         windows[axis] = geometry.bins(length, total)
-    return tuple(windows)
+    return _within_rank(windows, f"output_size={output_size!r}")
 
 
 def most_cells(windows: Sequence[Windows]) -> int:
@@ -89,7 +95,7 @@ def padding_per_axis(padding: Any, count: int) -> Sequence[str | tuple[int, int]
     pairs = []
     for entry in _per_axis(padding, "padding", count, ", such as [(1, 2)] for one axis's pair"):
         sides = entry if checks.is_sequence(entry) else (entry, entry)
-        if len(sides) != 2:
+        if not checks.has_length(sides, 2):
             raise ValueError(f"padding={padding!r} must hold ints or (before, after) pairs")
         pairs.append(
             (_in_range(sides[0], "padding", padding, 0), _in_range(sides[1], "padding", padding, 0))
@@ -106,10 +112,20 @@ def _unpooled(shape: Sequence[int], axes: Sequence[int]) -> list[Windows]:
     return [geometry.unpooled(length) for length in shape]
 
 
+def _within_rank(windows: Sequence[Windows], argument: str) -> tuple[Windows, ...]:
+    count = sum(not (along.is_identity or along.is_whole) for along in windows)
+    if count > MOST_WINDOWED_AXES:
+        raise ValueError(
+            f"{argument} puts windows along {count} axes, and the limit is {MOST_WINDOWED_AXES}; "
+            "pool some of the axes in a second call"
+        )
+    return tuple(windows)
+
+
 def _per_axis(value: Any, name: str, count: int, hint: str = "") -> Sequence[Any]:
     if not checks.is_sequence(value):
         return [value] * count
-    if len(value) != count:
+    if not checks.has_length(value, count):
         raise ValueError(
             f"{name}={value!r} must be an int, or one entry for each of {count} pooled axes{hint}"
         )

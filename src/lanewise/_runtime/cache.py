@@ -7,12 +7,13 @@ import functools
 import hashlib
 import os
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 
 SIZE_LIMIT = 64 << 20
 _SUFFIX = ".kernel"
-_PACKAGE = Path(__file__).parent.parent
-_GENERATING_LAYERS = ("_core", "_ir", "_runtime", "_math", "_cpu")
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_SHARED_LAYERS = ("_core", "_ir", "_runtime", "_math")
 
 
 def folder() -> Path:
@@ -26,8 +27,11 @@ def folder() -> Path:
 def read(description: str) -> bytes | None:
     try:
         path = _entry(description)
+        # The folder comes first: opening a pipe that someone else left there would never return.
+        if not _is_private(path.parent.stat()):
+            return None
         with path.open("rb") as file:
-            if not (_is_private(path.parent.stat()) and _is_private(os.fstat(file.fileno()))):
+            if not _is_private(os.fstat(file.fileno())):
                 return None
             content = file.read()
     except OSError:
@@ -46,20 +50,33 @@ def write(description: str, code: bytes) -> None:
 
 
 def _entry(description: str) -> Path:
-    key = hashlib.sha256(_sources_digest() + description.encode()).hexdigest()[:32]
-    return folder() / (key + _SUFFIX)
+    """The key covers every source that could have shaped the code, and no other device's."""
+    device_layer = "_cuda" if "lanewise._cuda" in description else "_cpu"
+    sources = b"".join(map(_layer_digest, (*_SHARED_LAYERS, device_layer)))
+    return folder() / (hashlib.sha256(sources + description.encode()).hexdigest()[:32] + _SUFFIX)
 
 
 @functools.cache
-def _sources_digest() -> bytes:
+def _layer_digest(layer: str) -> bytes:
+    """Of the contents, since packagers reset files' times, and an edit may keep their sizes."""
+    # Every process comes this way, and pathlib's globbing costs more than the reading.
+    sources = sorted(_sources_under(os.path.join(_PACKAGE, layer)))
+    if not sources:
+        raise FileNotFoundError("without the sources, a stale entry could not be told apart")
     digest = hashlib.sha256()
-    for layer in _GENERATING_LAYERS:
-        sources = sorted((_PACKAGE / layer).rglob("*.py"))
-        if not sources:
-            raise FileNotFoundError("without the sources, a stale entry could not be told apart")
-        for source in sources:
-            digest.update(source.read_bytes())
+    for source in sources:
+        with open(source, "rb", buffering=0) as file:
+            digest.update(file.read())
     return digest.digest()
+
+
+def _sources_under(directory: str) -> Iterator[str]:
+    with os.scandir(directory) as listing:
+        for entry in listing:
+            if entry.name.endswith(".py"):
+                yield entry.path
+            elif entry.name != "__pycache__" and entry.is_dir():
+                yield from _sources_under(entry.path)
 
 
 def _checksum(path: Path, code: bytes) -> bytes:

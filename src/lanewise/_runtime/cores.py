@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 
-def default_thread_count() -> int:
+def default_thread_count(root: Path = Path("/")) -> int:
     if own := os.environ.get("LANEWISE_NUM_THREADS", "").strip():
         if not own.isdecimal() or int(own) < 1:
             raise ValueError(f"LANEWISE_NUM_THREADS={own!r} must be a whole number, 1 or more")
@@ -19,7 +19,7 @@ def default_thread_count() -> int:
     if outermost.isdecimal() and int(outermost) >= 1:
         return int(outermost)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min([cores or 1, *cgroup_quotas(Path("/"))])
+    return min([cores or 1, *cgroup_quotas(root)])
 
 
 def cgroup_quotas(root: Path) -> Iterator[int]:
