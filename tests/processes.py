@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 PRELUDE = "import numpy as np\nimport lanewise as lw\n"
 
@@ -22,15 +23,22 @@ def start(code, prelude=PRELUDE, python=sys.executable, cwd=None, **environment)
     )
 
 
-def finish(process):
+def finish(process, is_silent=False, timeout=300):
     try:
-        output, errors = process.communicate(timeout=120)
+        output, errors = process.communicate(timeout=timeout)
     except BaseException:
         os.killpg(process.pid, signal.SIGKILL)  # With any children that it forked.
         raise
-    assert process.returncode == 0, errors
+    assert process.returncode == 0, f"exit status {process.returncode}: {errors}"
+    assert not (is_silent and errors), errors
     return output.strip()
 
 
-def run(code, **options):
-    return finish(start(code, **options))
+def search_path(*first):
+    """A PYTHONPATH on which a snippet finds these folders, and then the tests' helpers."""
+    folders = [*first, Path(__file__).parent, os.environ.get("PYTHONPATH")]
+    return os.pathsep.join(map(str, filter(None, folders)))
+
+
+def run(code, timeout=300, **options):
+    return finish(start(code, **options), timeout=timeout)

@@ -6,7 +6,7 @@ import numpy as np
 import paddle
 import pytest
 import torch
-from checks import assert_same, in_memory_order, random_array
+from checks import assert_matches_reference, assert_same, in_memory_order, random_array
 from harness import TARGETS, only
 
 import lanewise as lw
@@ -62,6 +62,27 @@ def test_the_first_empty_window_is_found_without_trying_them_all():
     assert "only padding" in status.message
 
 
+@pytest.mark.parametrize("name", ["max_pool", "avg_pool"])
+def test_padded_axes_of_one_cell_cost_no_loop(name):
+    x = random_array(np.random.default_rng(0), (3, 3), "float32")
+    tall, window = x.reshape((1,) * 31 + (3,) + (1,) * 31 + (3,)), {"stride": 1, "padding": 1}
+    result = getattr(lw, name)(tall, (3,) * 64, **window)
+    assert result.shape == tall.shape
+    assert_matches_reference(name, x, result.reshape(3, 3), size=3, **window)
+    plans = [lw.plan(name, lw.TensorSpec.of(a), size=(3,) * a.ndim, **window) for a in (x, tall)]
+    assert plans[0]._bound.binding.recipes == plans[1]._bound.binding.recipes
+
+
+def test_windows_along_too_many_axes_are_refused():
+    def status(op, rank, **arguments):
+        return lw.validate(op, lw.TensorSpec((3,) * rank, "int8"), axes=range(rank), **arguments)
+
+    for op, arguments in [("max_pool", {"size": 2}), ("adaptive_avg_pool", {"output_size": 2})]:
+        assert status(op, 16, **arguments)
+        assert "17 axes, and the limit is 16" in status(op, 17, **arguments).message
+    assert status("global_max_pool", 30) and status("max_pool", 30, size=3)
+
+
 def test_thousands_of_interleaved_outputs():
     x = random_array(np.random.default_rng(0), (4, 5000), "int16")
     out = np.zeros_like(x)
@@ -106,6 +127,10 @@ def test_a_cached_call_does_not_share_the_caller_s_list():
     ("call", "match"),
     [
         (lambda: lw.split(np.ones(0), parts=10**30), "parts"),
+        (lambda: lw.max_pool(np.ones(4), 2, axes=range(10**30)), "axes"),
+        (lambda: lw.max_pool(np.ones(4), range(10**30)), "size"),
+        (lambda: lw.unpool_shape(range(10**12), 2), "shape"),
+        (lambda: lw.concat(range(10**12)), "arrays"),
         (lambda: lw.split(np.ones(4), [5, -1]), r"\[5, -1\]"),
         (lambda: lw.plan("split", lw.TensorSpec([4], "int8"), sizes=iter([2, 2])), "sizes"),
         (lambda: lw.avg_pool(np.ones((1, 1)), 2**47, 1, padding="same", divisor="size"), "size"),

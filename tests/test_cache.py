@@ -1,5 +1,6 @@
 """The disk cache saves compiling, and no state of it changes a result."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -60,7 +61,70 @@ def test_a_cache_path_that_is_a_plain_file_runs_uncached(tmp_path):
 def test_a_folder_that_others_may_write_is_not_trusted(tmp_path):
     run(POOL, LANEWISE_CACHE_DIR=tmp_path)
     tmp_path.chmod(0o777)
+    before = {path: path.stat().st_mtime_ns for path in entries(tmp_path)}
     assert run(POOL, LANEWISE_CACHE_DIR=tmp_path) == "compiled"
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()} == before
+
+
+@pytest.fixture
+def entry(tmp_path, monkeypatch):
+    monkeypatch.setenv("LANEWISE_CACHE_DIR", str(tmp_path))
+    cache.write("kernel", b"code")
+    assert cache.read("kernel") == b"code"
+    (path,) = entries(tmp_path)
+    return path
+
+
+@pytest.mark.parametrize("part", ["entry", "folder"])
+@pytest.mark.parametrize("change", ["group", "others", "owner"])
+def test_what_another_user_could_have_written_is_not_run(entry, part, change):
+    path = entry if part == "entry" else entry.parent
+    if change != "owner":
+        path.chmod(0o720 if change == "group" else 0o702)
+    elif os.geteuid() == 0:
+        os.chown(path, 12345, -1)
+    else:
+        pytest.skip("only root can give a file away")
+    assert cache.read("kernel") is None
+
+
+def test_nothing_in_an_untrusted_folder_is_even_opened(entry):
+    entry.unlink()
+    os.mkfifo(entry)
+    entry.parent.chmod(0o777)
+    code = "import signal; signal.alarm(60); print(lw._runtime.cache.read('kernel'))"
+    assert run(code) == "None"
+
+
+def test_a_folder_in_place_of_an_entry_is_a_miss(entry):
+    entry.unlink()
+    entry.mkdir()
+    cache.write("kernel", b"code")
+    assert cache.read("kernel") is None and list(entry.parent.iterdir()) == [entry]
+
+
+def test_a_full_disk_leaves_no_half_written_entry(tmp_path):
+    # Writes fail part of the way through, as they do on a full disk.
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))"
+    assert run(limit + POOL, LANEWISE_CACHE_DIR=tmp_path) == "compiled"
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_read_only_folder_is_read_and_not_written(tmp_path):
+    # Root may write anywhere, until it gives up its capabilities.
+    unprivileged = """
+import ctypes, os
+if os.geteuid() == 0:
+    assert ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522, 0), bytes(24)) == 0
+"""
+    another = "assert lw.relu(np.float32([-1, 2])).tolist() == [0, 2]"
+    run(POOL, LANEWISE_CACHE_DIR=tmp_path)
+    tmp_path.chmod(0o500)
+    try:
+        assert run(unprivileged + POOL + another, LANEWISE_CACHE_DIR=tmp_path) == "loaded"
+        assert len(list(tmp_path.iterdir())) == 2
+    finally:
+        tmp_path.chmod(0o700)
 
 
 def test_processes_may_fill_one_cache_at_once(tmp_path):
@@ -78,6 +142,25 @@ def test_editing_a_helper_makes_new_entries(tmp_path):
     helper.write_text(helper.read_text() + "\n# Edited.\n")
     assert run(POOL, **environment) == "compiled"
     assert len(entries(tmp_path / "cache")) == 4
+
+
+def test_a_device_s_sources_are_in_the_keys_of_its_own_kernels_only(entry, monkeypatch):
+    package = entry.parent / "package"
+    for layer in (*cache._SHARED_LAYERS, "_cpu", "_cuda"):
+        (package / layer / "inner").mkdir(parents=True)
+        (package / layer / "inner" / "source.py").write_text("0")
+    monkeypatch.setattr(cache, "_PACKAGE", str(package))
+    monkeypatch.setattr(cache, "_layer_digest", cache._layer_digest.__wrapped__)
+    descriptions = ["lanewise._cpu.generator", "lanewise._cuda.generator"]
+    for edited, kept in [
+        ("_cuda", [b"code", None]),
+        ("_cpu", [None, b"code"]),
+        ("_ir", [None] * 2),
+    ]:
+        for description in descriptions:
+            cache.write(description, b"code")
+        (package / edited / "inner" / "source.py").write_text("1")
+        assert list(map(cache.read, descriptions)) == kept
 
 
 def test_another_cpu_makes_new_entries(tmp_path):

@@ -1,9 +1,11 @@
 """A call needs its result, and scratch that depends on the window but not on the array."""
 
+import os
 import tracemalloc
 
 import numpy as np
 import pytest
+from processes import run
 
 import lanewise as lw
 
@@ -57,3 +59,54 @@ def test_an_array_past_two_to_the_31_elements(tmp_path):
     result = lw.max_pool(x, 2, (200, 2))
     assert x.size > 2**31 and result[164, 2] == 9 and result.sum() == 9
     assert lw.max_pool(x.reshape(-1), 64, x.size - 64).tolist() == [0, 7]
+
+
+GROWTH = """
+import gc, os
+def growth(work, warm_up, count):
+    def resident():
+        gc.collect()
+        with open("/proc/self/statm") as file:
+            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    for number in range(warm_up):
+        work(number)
+    before = resident()
+    for number in range(warm_up, warm_up + count):
+        work(number)
+    return resident() - before
+"""
+needs_proc = pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="reads /proc")
+
+
+@needs_proc
+def test_a_million_calls_leave_memory_flat():
+    # Each path has 10,000 calls or more, so losing one small object a call would show.
+    code = """
+x, large = np.ones((8, 8), np.float32), np.ones((256, 512), np.float32)
+y, indices = lw.max_pool(x, 2, return_indices=True)
+plan = lw.plan("max_pool", lw.TensorSpec.of(x), size=2)
+def hundred_calls(_):
+    for _ in range(46):
+        lw.max_pool(x, 2), lw.relu(x)
+    lw.max_pool(x, 2, out=y), lw.max_pool(x, 2, return_indices=True), plan.run(x, out=y)
+    lw.max_unpool(y, indices, x.shape), lw.concat([x, x]), lw.split(x, parts=2)
+    lw.max_pool(large, 2)  # On the workers.
+    try:
+        lw.max_unpool(y, indices + 64, x.shape)
+    except IndexError:
+        pass
+print(growth(hundred_calls, 500, 10_000))
+"""
+    assert int(run(GROWTH + code, LANEWISE_NUM_THREADS=2)) < 256 << 10
+
+
+@needs_proc
+def test_a_thousand_more_shapes_leave_memory_flat():
+    # The first two thousand fill the cache of calls, which holds about 4 KiB for each.
+    code = """
+def new_shape(number):
+    x = np.ones((20 + number % 61, 40 + number // 61), np.float32)
+    assert lw.max_pool(x, 3, 2).all()
+print(growth(new_shape, 2048, 1024))
+"""
+    assert int(run(GROWTH + code)) < 512 << 10

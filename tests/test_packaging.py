@@ -1,17 +1,18 @@
-"""The package installs and works outside its checkout, and the examples and docs run."""
+"""The package installs and works outside its checkout, and the examples run."""
 
-import re
 import runpy
+import shutil
 import subprocess
 import sys
+import tomllib
 import venv
 from pathlib import Path
 
 import pytest
-from processes import run
+from packaging.requirements import Requirement
+from processes import run, search_path
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 POOL = """
 import importlib.resources, sys
 assert lw.__file__.startswith(sys.prefix)
@@ -24,7 +25,7 @@ def install_and_pool(requirement, folder):
     venv.create(folder / "venv", with_pip=True)
     python = folder / "venv" / "bin" / "python"
     subprocess.run([python, "-m", "pip", "install", "--quiet", requirement], check=True)
-    return run(POOL, python=python, cwd=folder, LANEWISE_CACHE_DIR=folder / "cache")
+    return run(POOL, python=python, cwd=folder, LANEWISE_CACHE_DIR=folder / "cache", PYTHONPATH="")
 
 
 def test_a_wheel_installs_and_pools(tmp_path):
@@ -40,6 +41,33 @@ def test_a_git_url_installs_and_pools(tmp_path):
     assert install_and_pool(f"git+{ROOT.as_uri()}", tmp_path) == "[5 3]"
 
 
+def dependencies():
+    return tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+
+
+def oldest(dependency):
+    requirement = Requirement(dependency)
+    (floor,) = (each.version for each in requirement.specifier if each.operator == ">=")
+    return f"{requirement.name}=={floor}"
+
+
+@pytest.mark.parametrize("choose", [oldest, str], ids=["oldest", "newest"])
+def test_the_declared_versions_of_the_dependencies_work(choose, tmp_path):
+    if choose is oldest and sys.version_info >= (3, 14):
+        pytest.skip("the oldest releases have no wheels for this Python")
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile"]
+    options = ["--only-binary", ":all:", "--target", tmp_path]
+    subprocess.run([*install, *options, *map(choose, dependencies())], check=True)
+    code = f"""
+    import llvmlite, ml_dtypes, platformdirs, survey
+    for module in (np, llvmlite, ml_dtypes, platformdirs):
+        assert module.__file__.startswith({str(tmp_path)!r}), module
+    survey.run()
+    """
+    run(code, PYTHONPATH=search_path(tmp_path))
+    shutil.rmtree(tmp_path)  # pytest keeps its folders, and this one is a few hundred megabytes.
+
+
 def test_the_demo_checks_its_results_and_writes_a_picture(tmp_path, capsys):
     runpy.run_path(ROOT / "examples" / "demo.py")["main"](tmp_path / "demo.png")
     printed = capsys.readouterr().out
@@ -51,10 +79,3 @@ def test_the_threads_example_runs_its_own_kernel_only_where_it_applies(capsys):
     runpy.run_path(ROOT / "examples" / "own_threads.py", run_name="__main__")
     kernels = [line.split()[0] for line in capsys.readouterr().out.splitlines()[1:]]
     assert kernels == ["pool_rows", "numpy_2x2", "pool_rows"]
-
-
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
-)
-def test_the_code_in_the_docs_runs(page):
-    run("\n".join(re.findall(r"(?s)```python\n(.*?)```", page.read_text())), prelude="")

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 from checks import assert_same, random_array
-from processes import run
+from processes import finish, run, start
 
 import lanewise as lw
-from lanewise._runtime.cores import cgroup_quotas
+from lanewise._runtime.cores import cgroup_quotas, default_thread_count
 
 LARGE = """
 x = np.random.default_rng(0).random((16, 256, 256), np.float32)
@@ -95,21 +95,129 @@ finally:
     run(LARGE + code, LANEWISE_NUM_THREADS=3)
 
 
-def test_a_signal_ends_a_long_call():
-    # The whole call would read a petabyte.
+def test_eight_python_threads_may_make_their_first_calls_at_once(tmp_path):
     code = """
-    import signal
-    x = np.broadcast_to(np.ones(1 << 26, np.uint8), (1 << 24, 1 << 26))
-    lw.global_max_pool(x[:64], axes=1)
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, 1)
+import threading
+from concurrent.futures import ThreadPoolExecutor
+together = threading.Barrier(8)
+def first_call(number):
+    together.wait()
+    return pool() if number % 2 else np.testing.assert_array_equal(lw.relu(x), x)
+list(ThreadPoolExecutor(8).map(first_call, range(8)))
+"""
+    run(LARGE + code, LANEWISE_CACHE_DIR=tmp_path, LANEWISE_NUM_THREADS=3)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_pool_of_processes_runs_functions_and_plans(method):
+    code = f"""
+import functools, multiprocessing
+pool()  # The parent's workers are running when the children start.
+plan = lw.plan("max_pool", lw.TensorSpec.of(x), size=2, axes=(1, 2))
+with multiprocessing.get_context({method!r}).Pool(2) as children:
+    for call in (functools.partial(lw.max_pool, size=2, axes=(1, 2)), plan.run):
+        assert all((y == expected).all() for y in children.map(call, [x] * 4, 1))
+pool()
+"""
+    run(LARGE + code, LANEWISE_NUM_THREADS=3)
+
+
+def test_idle_workers_use_no_cpu():
+    code = """
+import time
+def used_by_workers():
+    return time.process_time() - time.thread_time()
+for _ in range(20):
+    pool()
+time.sleep(0.2)
+before = used_by_workers()
+time.sleep(0.5)
+print(before, used_by_workers() - before)
+"""
+    output = run(LARGE + code, LANEWISE_NUM_THREADS=4, OPENBLAS_NUM_THREADS=1)
+    working, idle = map(float, output.split())
+    assert working > 0 and idle < 0.002
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        pytest.param("", id="workers spinning"),
+        pytest.param("import time; time.sleep(0.1)", id="workers asleep"),
+        pytest.param("import atexit; atexit.register(pool)", id="a call at exit"),
+        pytest.param(
+            """
+import threading, time
+def keep_pooling():
+    while True:
+        lw.max_pool(x, 2, axes=(1, 2))
+for _ in range(3):
+    threading.Thread(target=keep_pooling, daemon=True).start()
+time.sleep(0.05)
+""",
+            id="daemon threads in a call",
+        ),
+    ],
+)
+def test_the_interpreter_exits_cleanly_while_workers_live(ending):
+    process = start(LARGE + "pool()\n" + ending, LANEWISE_NUM_THREADS=4)
+    assert finish(process, is_silent=True) == ""
+
+
+# Each would take from minutes to years. Few bytes are real, since planes repeat.
+LONG_CALLS = {
+    "many planes": "lw.global_max_pool(repeated(np.ones(1 << 26, 'u1'), 1 << 24), axes=1)",
+    "copied tiles": "lw.max_pool(repeated(np.ones(1 << 24, '>f4'), 1 << 16), 4096, axes=1)",
+    "long windows": "lw.max_pool(repeated(np.ones((999, 999), 'f4'), 9999), 990, 1, axes=(1, 2))",
+}
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("call", LONG_CALLS.values(), ids=LONG_CALLS)
+def test_ctrl_c_ends_a_long_call_within_a_second(call, threads):
+    # The clock is CPU time, so that a busy machine cannot fail this.
+    code = f"""
+import signal, time
+def repeated(plane, count):
+    return np.broadcast_to(plane, (count, *plane.shape))
+signal.signal(signal.SIGPROF, signal.default_int_handler)
+pool()
+for delay in (0.05, 0.6):  # The first may land while the kernel is compiled.
+    signal.setitimer(signal.ITIMER_PROF, delay)
+    due = time.process_time() + delay
     try:
-        lw.global_max_pool(x, axes=1)
+        {call}
     except KeyboardInterrupt:
-        print("interrupted")
-    assert lw.global_max_pool(x[:64], axes=1).all()
-    """
-    assert run(code) == "interrupted"
+        late = time.process_time() - due
+print(late / lw.get_num_threads())
+pool()
+"""
+    assert float(run(LARGE + code, LANEWISE_NUM_THREADS=threads)) < 1
+
+
+@pytest.mark.parametrize("is_first", [True, False], ids=["lanewise first", "lanewise last"])
+def test_numba_pytorch_and_jax_share_the_process(is_first, tmp_path):
+    ours = f"import lanewise as lw\n{LARGE}pool()\n"
+    theirs = """
+import numba, torch, jax
+@numba.njit
+def total(values):
+    result = 0.0
+    for value in values:
+        result += value
+    return result
+assert total(np.ones(9)) == torch.ones(9).sum().item() == jax.numpy.ones(9).sum()
+"""
+    # Each compiles again, now that the others have.
+    together = """
+for kind in (torch.from_numpy, jax.numpy.asarray):
+    assert (np.asarray(lw.min_pool(kind(-x), 2, axes=(1, 2))) == -expected).all()
+assert total(np.ones(9, np.float32)) == jax.jit(lambda v: v.max() + 8)(np.ones(9)) == 9
+assert (torch.max_pool2d(torch.from_numpy(x), 2).numpy() == expected).all()
+pool()
+"""
+    code = (ours + theirs if is_first else theirs + ours) + together
+    run(code, prelude="import numpy as np\n", LANEWISE_CACHE_DIR=tmp_path, JAX_PLATFORMS="cpu")
 
 
 def test_the_caller_s_flush_to_zero_mode_is_neither_used_nor_lost():
@@ -157,12 +265,16 @@ def test_affinity_limits_the_default():
         ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, []),
     ],
 )
-def test_cgroup_quotas_are_read(tmp_path, membership, files, expected):
+def test_a_cgroup_quota_limits_the_default(tmp_path, monkeypatch, membership, files, expected):
     contents = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in (contents | {"proc/self/cgroup": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert list(cgroup_quotas(tmp_path)) == expected
+    for name in ("LANEWISE_NUM_THREADS", "OMP_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert [default_thread_count(tmp_path)] == (expected or [64])
 
 
 @pytest.mark.parametrize("n", [0, -1, 1.5, "2", True, None], ids=repr)

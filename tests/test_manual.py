@@ -1,0 +1,91 @@
+"""The manual's code runs, its links lead somewhere, and its reference matches the package."""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+from processes import run
+
+import lanewise as lw
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+REFERENCE = (ROOT / "docs" / "api.md").read_text()
+NEEDS_GPU = "# Needs a GPU"
+
+
+def blocks(page):
+    """Each is padded to its place, so that a traceback gives the page's own line."""
+    text = page.read_text()
+    for found in re.finditer(r"(?ms)^( *)```python\n(.*?)^\1```", text):
+        code = re.sub(rf"(?m)^{found[1]}", "", found[2])
+        yield "\n" * text.count("\n", 0, found.start(2)) + code
+
+
+def needs_gpu(block):
+    return block.lstrip().startswith(NEEDS_GPU)
+
+
+def run_blocks(page, chosen, folder):
+    code = f"for _block in {chosen!r}: exec(compile(_block, {str(page)!r}, 'exec'))"
+    run(code, prelude="", cwd=folder)
+
+
+def pages_with(wanted):
+    pages = [page for page in PAGES if any(map(wanted, blocks(page)))]
+    return pytest.mark.parametrize("page", pages, ids=[page.name for page in pages])
+
+
+@pages_with(lambda block: not needs_gpu(block))
+def test_the_code_runs(page, tmp_path):
+    run_blocks(page, [block for block in blocks(page) if not needs_gpu(block)], tmp_path)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="there is no GPU")
+@pages_with(needs_gpu)
+def test_the_code_that_needs_a_gpu_runs(page, tmp_path):
+    run_blocks(page, list(blocks(page)), tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_block_is_missed_and_no_link_is_broken(page):
+    text = page.read_text()
+    assert len(list(blocks(page))) == len(re.findall(r"(?m)^ *```py", text))
+    links = re.findall(r"\]\((?!\w+:)([^)#\s]+)", re.sub(r"(?s)```.*?```", "", text))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def signature(function):
+    """As the reference writes it: with double quotes, and without annotations."""
+    full = inspect.signature(function)
+    bare = [each.replace(annotation=each.empty) for each in full.parameters.values()]
+    return str(inspect.Signature(bare)).replace("'", '"')
+
+
+def public_members(prefix, value):
+    return {f"{prefix}.{name}": getattr(value, name) for name in dir(value) if name[0] != "_"}
+
+
+def test_the_reference_has_every_public_name_and_its_signature():
+    plan = lw.plan("relu", lw.TensorSpec((4,), "float32"))
+    public = {name: getattr(lw, name) for name in lw.__all__} | public_members("plan", plan)
+    public["TensorSpec.of"] = lw.TensorSpec.of
+    expected = {name: signature(value) if callable(value) else "" for name, value in public.items()}
+
+    documented = {}
+    for block in re.findall(r"(?s)```text\n(.*?)```", REFERENCE):
+        # Names that share a signature are listed before it. An indented line goes on with it.
+        for entry in re.sub(r"\n +", " ", re.sub(r" *#.*", "", block)).splitlines():
+            names, bracket, rest = entry.partition("(")
+            for name in names.replace(",", " ").split():
+                assert name not in documented, f"{name} is listed twice"
+                documented[name] = bracket + rest
+    assert documented == expected
+
+
+def test_the_package_has_no_other_public_name():
+    is_module = inspect.ismodule  # The adapters, once they are imported.
+    names = {name for name, value in vars(lw).items() if name[0] != "_" and not is_module(value)}
+    assert names == set(lw.__all__)
