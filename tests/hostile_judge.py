@@ -13,6 +13,7 @@ import reference_indices
 import reference_quantized
 from checks import assert_matches_reference, assert_same, assert_same_bits, assert_within
 from samples import parts
+from test_mode_pool import counted
 
 import lanewise as lw
 
@@ -100,6 +101,9 @@ def _pooling(name, results, x, **arguments):
         # The reference lists every tap. Past the whole axis, only the size's parity matters.
         sizes = reference.per_axis(options["size"], len(axes))
         options["size"] = [min(size, 200 + size % 2) for size in sizes]
+    if name == "mode_pool":
+        assert_same(results[0], counted(x, axes=axes, **options))
+        return
     numbering = {key: options.pop(key) for key in ("index_dtype", "index_space") if key in options}
     if "index_dtype" in numbering:
         numbering["index_dtype"] = np.dtype(numbering["index_dtype"])

@@ -102,7 +102,7 @@ print(growth(hundred_calls, 500, 10_000))
 
 @needs_proc
 def test_a_thousand_more_shapes_leave_memory_flat():
-    # The first two thousand fill the cache of calls, which holds about 4 KiB for each.
+    # The first two thousand fill the cache of calls.
     code = """
 def new_shape(number):
     x = np.ones((20 + number % 61, 40 + number // 61), np.float32)

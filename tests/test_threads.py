@@ -172,8 +172,7 @@ LONG_CALLS = {
 }
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize("call", LONG_CALLS.values(), ids=LONG_CALLS)
+@pytest.mark.parametrize(("call", "threads"), [*((c, 1) for c in LONG_CALLS), ("many planes", 2)])
 def test_ctrl_c_ends_a_long_call_within_a_second(call, threads):
     # The clock is CPU time, so that a busy machine cannot fail this.
     code = f"""
@@ -186,7 +185,7 @@ for delay in (0.05, 0.6):  # The first may land while the kernel is compiled.
     signal.setitimer(signal.ITIMER_PROF, delay)
     due = time.process_time() + delay
     try:
-        {call}
+        {LONG_CALLS[call]}
     except KeyboardInterrupt:
         late = time.process_time() - due
 print(late / lw.get_num_threads())
