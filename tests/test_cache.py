@@ -58,6 +58,22 @@ def test_a_cache_path_that_is_a_plain_file_runs_uncached(tmp_path):
     assert path.read_text() == "mine"
 
 
+@pytest.mark.parametrize("platformdirs", ["as installed", "before it raised"])
+def test_a_user_without_a_home_runs_uncached(platformdirs, tmp_path, monkeypatch):
+    def unknown(uid):
+        raise KeyError(uid)
+
+    for name in ("HOME", "XDG_CACHE_HOME", "LANEWISE_CACHE_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", unknown)
+    if platformdirs != "as installed":
+        monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: Path("~/.cache"))
+    monkeypatch.chdir(tmp_path)
+    cache.write("kernel", b"code")
+    assert cache.read("kernel") is None and not list(tmp_path.iterdir())
+    assert lw.info()["cache_dir"] == os.devnull
+
+
 def test_a_folder_that_others_may_write_is_not_trusted(tmp_path):
     run(POOL, LANEWISE_CACHE_DIR=tmp_path)
     tmp_path.chmod(0o777)

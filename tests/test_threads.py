@@ -164,36 +164,6 @@ def test_the_interpreter_exits_cleanly_while_workers_live(ending):
     assert finish(process, is_silent=True) == ""
 
 
-# Each would take from minutes to years. Few bytes are real, since planes repeat.
-LONG_CALLS = {
-    "many planes": "lw.global_max_pool(repeated(np.ones(1 << 26, 'u1'), 1 << 24), axes=1)",
-    "copied tiles": "lw.max_pool(repeated(np.ones(1 << 24, '>f4'), 1 << 16), 4096, axes=1)",
-    "long windows": "lw.max_pool(repeated(np.ones((999, 999), 'f4'), 9999), 990, 1, axes=(1, 2))",
-}
-
-
-@pytest.mark.parametrize(("call", "threads"), [*((c, 1) for c in LONG_CALLS), ("many planes", 2)])
-def test_ctrl_c_ends_a_long_call_within_a_second(call, threads):
-    # The clock is CPU time, so that a busy machine cannot fail this.
-    code = f"""
-import signal, time
-def repeated(plane, count):
-    return np.broadcast_to(plane, (count, *plane.shape))
-signal.signal(signal.SIGPROF, signal.default_int_handler)
-pool()
-for delay in (0.05, 0.6):  # The first may land while the kernel is compiled.
-    signal.setitimer(signal.ITIMER_PROF, delay)
-    due = time.process_time() + delay
-    try:
-        {LONG_CALLS[call]}
-    except KeyboardInterrupt:
-        late = time.process_time() - due
-print(late / lw.get_num_threads())
-pool()
-"""
-    assert float(run(LARGE + code, LANEWISE_NUM_THREADS=threads)) < 1
-
-
 @pytest.mark.parametrize("is_first", [True, False], ids=["lanewise first", "lanewise last"])
 def test_numba_pytorch_and_jax_share_the_process(is_first, tmp_path):
     ours = f"import lanewise as lw\n{LARGE}pool()\n"

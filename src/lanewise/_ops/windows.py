@@ -52,10 +52,9 @@ def sliding_windows(
                 f"with {call}, window {empty} along axis {axis} holds only padding; "
                 "use less padding or dilation"
             )
+        # Padding around a lone cell changes nothing, so the axis needs no loop.
         if length == along.total == 1 and empty is None and counted == "valid":
-            windows[axis] = geometry.unpooled(
-                1
-            )  # Its padding changes nothing, so it needs no loop.
+            windows[axis] = geometry.unpooled(1)
     if counted != "valid" and math.prod(sizes) >= 1 << 62:
         raise ValueError(
             f"size={size!r} has too many cells for divisor={counted!r} to count; "

@@ -10,6 +10,8 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from lanewise._core.lazy import no_fork
+
 SIZE_LIMIT = 64 << 20
 _SUFFIX = ".kernel"
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -17,11 +19,17 @@ _SHARED_LAYERS = ("_core", "_ir", "_runtime", "_math")
 
 
 def folder() -> Path:
+    """The null device, which keeps nothing, for a user who has no home, as in some containers."""
     if chosen := os.environ.get("LANEWISE_CACHE_DIR"):
         return Path(os.path.expanduser(chosen))
-    import platformdirs
+    with no_fork:
+        import platformdirs
 
-    return platformdirs.user_cache_path("lanewise", appauthor=False)
+    # Without a home, newer releases of platformdirs raise, and older ones leave the "~" in.
+    with contextlib.suppress(RuntimeError):
+        if (path := platformdirs.user_cache_path("lanewise", appauthor=False)).is_absolute():
+            return path
+    return Path(os.devnull)
 
 
 def read(description: str) -> bytes | None:
