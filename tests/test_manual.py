@@ -57,6 +57,18 @@ def test_no_block_is_missed_and_no_link_is_broken(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_name_targets_and_programs_that_exist(page):
+    """They install or benchmark, so they are not run."""
+    code = "\n".join(re.findall(r"(?s)```.*?```|`[^`]+`", page.read_text()))
+    targets = re.findall(r"(?m)^([\w-]+):", (ROOT / "Makefile").read_text())
+    assert set(re.findall(r"(?m)(?:^|`)make ([a-z][\w-]*)", code)) <= set(targets)
+    modules = re.findall(r"-m (benchmarks\.[\w.]+)", code)
+    paths = [ROOT / module.replace(".", "/") for module in modules]
+    paths += [ROOT / path for path in re.findall(r"\b(?:tools|examples|tests)/[\w/-]+", code)]
+    assert [path for path in paths if not any(path.parent.glob(f"{path.name}*"))] == []
+
+
 def signature(function):
     """As the reference writes it: with double quotes, and without annotations."""
     full = inspect.signature(function)
