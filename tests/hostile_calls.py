@@ -1,7 +1,6 @@
 """Throws hostile calls at the whole public API. `test_hostile` runs it under caps."""
 
 import contextlib
-import inspect
 import os
 import pickle
 import signal
@@ -12,7 +11,7 @@ import reference_indices
 from activation_reference import REFERENCES
 from checks import COPYABLE, FLOATS, INTEGERS, NUMBERS, ORDERED, assert_same_bits, blank_like
 from hostile_arrays import JUNK, arrays, laid_out, shapes
-from hostile_judge import ARRAYS, REFUSALS, assert_clear, judge
+from hostile_judge import ARRAYS, REFUSALS, assert_clear, judge, parameters
 from hypothesis import HealthCheck, Phase, given, note, seed, settings
 from hypothesis import strategies as st
 from samples import parts
@@ -26,10 +25,6 @@ _SECONDS_FOR_A_CALL = 5
 UNMENDED = {("described", "strides"), ("registered", "layout"), ("set_num_threads", "n")}
 UNMENDED |= {("split", "sizes")}
 one_of = st.sampled_from
-
-
-def parameters(name):
-    return list(inspect.signature(getattr(lw, name)).parameters)
 
 
 def accepted(name, options):

@@ -1,10 +1,10 @@
 """Makes one call, and requires the reference's answer or a clear error."""
 
+import functools
 import inspect
 import re
 import traceback
 from fractions import Fraction
-from pathlib import Path
 
 import activation_reference
 import numpy as np
@@ -22,10 +22,15 @@ REFUSALS = (ValueError, TypeError, IndexError)
 _ULPS = 4  # The loosest bound of any target. The tight ones have tests of their own.
 
 
+@functools.cache
+def parameters(name):
+    return list(inspect.signature(getattr(lw, name)).parameters)
+
+
 def assert_clear(error, names):
     """It was raised on purpose, it is short, and it names one of the arguments."""
-    where = traceback.extract_tb(error.__traceback__)[-1]
-    is_ours = Path(where.filename).is_relative_to(Path(lw.__file__).parent)
+    where = traceback.extract_tb(error.__traceback__, limit=-1)[0]
+    is_ours = where.filename.startswith(lw.__path__[0])
     assert is_ours and where.line.startswith("raise"), f"an accident: {error!r}"
     assert len(str(error)) < 2000, f"a message of {len(str(error))} characters"
     pattern = rf"\b({'|'.join(names)}|the result)\b"
@@ -44,7 +49,7 @@ def judge(name, arguments, is_sound=False):
         return None
     except REFUSALS as error:
         assert not is_sound, f"a sound call was refused: {error!r}"
-        assert_clear(error, inspect.signature(function).parameters)
+        assert_clear(error, parameters(name))
         for array, copy in zip(written, before, strict=True):
             assert array.tobytes() == copy.tobytes(), "a refused call wrote to out"
         return None

@@ -1,11 +1,9 @@
 """A quick pass over every kind of kernel, for a process with other versions of the dependencies."""
 
-import inspect
-
 import numpy as np
 from activation_reference import REFERENCES
 from checks import FLOATS, random_array
-from hostile_judge import ARRAYS, judge
+from hostile_judge import ARRAYS, judge, parameters
 from samples import SAMPLES
 
 import lanewise as lw
@@ -17,7 +15,7 @@ def run():
     # Every sample, in one layout or the other.
     first, last = (list(SAMPLES.values())[half::2] for half in (0, 1))
     for sample in first[: len(first) // 2] + last[len(last) // 2 :]:
-        names = [n for n in inspect.signature(getattr(lw, sample.op)).parameters if n in ARRAYS]
+        names = [n for n in parameters(sample.op) if n in ARRAYS]
         inputs = dict(zip(names, sample.inputs, strict=False)) or {"arrays": sample.inputs}
         judge(sample.op, inputs | sample.arguments, is_sound=True)
     for number, name in enumerate(REFERENCES):
