@@ -12,6 +12,7 @@ from lanewise._cpu.indexed.sizing import configure
 from lanewise._plan import registry
 from lanewise._plan.registry import Binding, Kernel, Request, Runner
 from lanewise._runtime import launcher
+from lanewise._runtime.steps import Step, steps_of, with_steps
 
 _ROWS = (
     ("max_unpool", (*NUMBERS, BOOL), "index_scatter"),
@@ -34,7 +35,10 @@ def bind(request: Request) -> Binding | None:
             if kernel(*arrays):
                 raise _bad_index(operation, arrays[-2])
 
-        return run
+        def steps(arrays: tuple[int, ...]) -> list[Step]:
+            return [step._replace(fault=_fault(operation)) for step in steps_of(kernel, arrays)]
+
+        return with_steps(run, steps)
 
     def load_check() -> Runner:
         checking = configure(operation, result, request.target, checks_only=True)
@@ -63,21 +67,23 @@ def load_conversion(
 
 
 def _bad_index(operation: Indexed, indices: Array) -> IndexError:
-    space, size = operation.space, operation.planes.size(operation.space)
+    size = operation.planes.size(operation.space)
     lowest, highest = int(indices.min()), int(indices.max())
-    is_conversion = operation.name == "convert_indices"
-    if highest >= size or lowest < -is_conversion:
-        fault = f"{highest if highest >= size else lowest}, outside 0 to {size - 1}"
+    if highest >= size or lowest < -(operation.name == "convert_indices"):
+        culprit = f"{highest if highest >= size else lowest}, outside 0 to {size - 1}"
     else:
-        fault = "an index of another plane than its own"
+        culprit = "an index of another plane than its own"
+    return IndexError(_fault(operation, culprit))
+
+
+def _fault(operation: Indexed, culprit: str = "an index outside its own plane") -> str:
     fix = (
         "check shape and source"
-        if is_conversion
+        if operation.name == "convert_indices"
         else 'check shape and index_space, or pass invalid="skip"'
     )
-    return IndexError(
-        f"indices holds {fault}, for shape {operation.planes.shape} in the {space!r} space; {fix}"
-    )
+    shape, space = operation.planes.shape, operation.space
+    return f"indices holds {culprit}, for shape {shape} in the {space!r} space; {fix}"
 
 
 def register() -> None:

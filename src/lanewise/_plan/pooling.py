@@ -12,11 +12,14 @@ from lanewise._core.dtypes import BOOL, NUMBERS
 from lanewise._core.geometry import unpooled
 from lanewise._core.layout import Layout, Region, dense, shape_of, whole, within
 from lanewise._core.pooling import Pooling
+from lanewise._core.target import Target
+from lanewise._cpu.pooling import empty_windows
 from lanewise._cpu.pooling.problem import FEW_CHANNELS, Axis, Problem, arrange
 from lanewise._cpu.pooling.strategies import STRATEGIES, Strategy
 from lanewise._plan import indexed, registry
 from lanewise._plan.registry import Binding, Kernel, Request, Runner, do_nothing
 from lanewise._runtime import launcher
+from lanewise._runtime.steps import Step, steps_of, with_steps
 
 _ORDERED = ("max_pool", "min_pool", "adaptive_max_pool", "global_max_pool")
 _SUMMED = ("avg_pool", "sum_pool", "lp_pool", "adaptive_avg_pool", "global_avg_pool")
@@ -37,14 +40,15 @@ class _Part:
 
     def load(self, strategy: Strategy, request: Request, alone: bool) -> Runner:
         """Its runner takes the input's `reads`, and the outputs' `region`."""
-        run: Runner = do_nothing
+        runs: list[Runner] = []
         if problem := self.problem:
-            run = launcher.prepare(strategy.configure(problem), alone)
+            run: Runner = launcher.prepare(strategy.configure(problem), alone)
             if problem.screen:
                 exact = problem._replace(screen=False)
                 run = _screened(run, lambda: launcher.prepare(strategy.configure(exact), alone))
+            runs.append(run)
         if tuple(self.totals) != shape_of(self.region):
-            run = _then(run, self._fill_empty_windows)
+            runs.append(self._load_filling(request.target))
         pooling = self.pooling
         if pooling.planes and pooling.index_space != "plane":
             strides = pooling.restore_axes(self.outputs[1].strides, 0)
@@ -53,8 +57,13 @@ class _Part:
             convert = indexed.load_conversion(
                 indices, planes, pooling.index_space, request.target, alone
             )
-            run = _then(run, lambda x, y, indices: convert(indices, indices))
-        return run
+            runs.append(
+                with_steps(
+                    lambda x, y, indices: convert(indices, indices),
+                    lambda arrays: steps_of(convert, arrays[-1:] * 2),
+                )
+            )
+        return functools.reduce(_then, runs) if runs else do_nothing
 
     def _arrange(self, request: Request) -> Problem | None:
         pooling, (source,) = self.pooling, self.pooling.inputs
@@ -73,11 +82,28 @@ class _Part:
             first_index=planes.index_of_origin("plane") if planes else 0
         )
 
-    def _fill_empty_windows(self, x: Array, *outputs: Array) -> None:
-        for output, identity in zip(outputs, (self.pooling.statistic.identity, -1), strict=False):
-            for axis, total in enumerate(self.totals):
-                if total < output.shape[axis]:
-                    output[(slice(None),) * axis + (slice(total, None),)] = identity
+    def _load_filling(self, target: Target) -> Runner:
+        """NumPy can fill any strides with no compiling; only native callers need a kernel."""
+        identities = (self.pooling.statistic.identity, -1)
+        slabs = [
+            (number, axis)
+            for number, output in enumerate(self.outputs)
+            for axis, total in enumerate(self.totals)
+            if total < output.shape[axis]
+        ]
+
+        def fill(x: Array, *outputs: Array) -> None:
+            for number, axis in slabs:
+                outputs[number][(slice(None),) * axis + (-1,)] = identities[number]
+
+        def steps(arrays: tuple[int, ...]) -> Iterator[Step]:
+            for number, axis in slabs:
+                launch = empty_windows.configure(
+                    self.outputs[number], axis, identities[number], target
+                )
+                yield from steps_of(launcher.prepare(launch), [arrays[1 + number]])
+
+        return with_steps(fill, steps)
 
 
 def bind(strategy: Strategy, request: Request) -> Binding | None:
@@ -148,11 +174,19 @@ def _widenings(pooling: Pooling, region: Region) -> Iterator[Region]:
 def _screened(hopeful: Runner, load_exact: Callable[[], Runner]) -> Runner:
     """Runs the kernel that bets on no NaN, and the exact one if that lost."""
     exact = functools.cache(load_exact)
-    return lambda *arrays: hopeful(*arrays) and exact()(*arrays)
+
+    def steps(arrays: tuple[int, ...]) -> list[Step]:
+        (retry,) = steps_of(exact(), arrays)
+        return [*steps_of(hopeful, arrays), retry._replace(is_retry=True)]
+
+    return with_steps(lambda *arrays: hopeful(*arrays) and exact()(*arrays), steps)
 
 
 def _then(first: Runner, second: Runner) -> Runner:
-    return lambda *arrays: (first(*arrays), second(*arrays))
+    return with_steps(
+        lambda *arrays: (first(*arrays), second(*arrays)),
+        lambda arrays: steps_of(first, arrays) + steps_of(second, arrays),
+    )
 
 
 def register() -> None:

@@ -1,0 +1,65 @@
+"""Makes the JAX form of each of lanewise's functions, and gives the primitive its rules."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.interpreters import ad, batching
+
+from lanewise._core import arrays
+from lanewise._ops import checks
+from lanewise._ops.specs import shapes_of
+from lanewise._plan.calls import OPERATORS, Operator
+from lanewise.jax import _batching, _tangents, _transposes
+from lanewise.jax._calls import StaticCall
+from lanewise.jax._primitive import apply, primitive
+
+
+def _traceable(name: str, entry: Operator) -> Callable[..., Any]:
+    original = inspect.signature(entry.function)
+    signature = original.replace(
+        parameters=[parameter for key, parameter in original.parameters.items() if key != "out"]
+    )
+
+    @functools.wraps(entry.function)
+    def function(*positional: Any, **keywords: Any) -> Any:
+        if keywords.pop("out", None) is not None:
+            raise TypeError("out cannot be used, since JAX's arrays are immutable; use the result")
+        try:
+            arguments = signature.bind(*positional, **keywords).arguments
+        except TypeError as error:
+            raise TypeError(f"{name}: {error}") from None
+        given = [arguments.pop(key) for key in entry.array_names]
+        if name == "concat":
+            given = checks.pieces(given[0])
+        if arguments.get("like") is not None:
+            arguments["like"] = shapes_of(arguments["like"])
+        inputs = [_as_jax(value, entry.array_name(number)) for number, value in enumerate(given)]
+        call = StaticCall.of(name, arguments, jax.config.jax_enable_x64)
+        returns = call.operation(*inputs).returns
+        results = apply(call, *inputs)
+        return results if returns == "list" else tuple(results) if returns == "pair" else results[0]
+
+    function.__module__ = "lanewise.jax"
+    function.__dict__["__signature__"] = signature
+    return function
+
+
+def _as_jax(value: Any, name: str) -> Any:
+    if isinstance(value, jax.Array):
+        return value
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        return jnp.asarray(value)
+    array = arrays.view(value, name)[0]
+    return jnp.asarray(array.astype(arrays.element_type(array.dtype, name).to_numpy(), copy=False))
+
+
+FUNCTIONS = {name: _traceable(name, entry) for name, entry in OPERATORS.items()}
+ad.primitive_jvps[primitive] = _tangents.jvp
+ad.primitive_transposes[primitive] = _transposes.transpose
+batching.primitive_batchers[primitive] = _batching.batch

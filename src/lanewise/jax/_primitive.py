@@ -1,0 +1,100 @@
+"""The one JAX primitive that every function binds: its result types, and how it is run."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import mlir, xla
+
+from lanewise._core.indexed import Indexed
+from lanewise._core.operation import Operation
+from lanewise._plan.executable import Executable
+from lanewise._runtime.steps import Step, steps_of
+from lanewise._runtime.xla_programs import ProgramTable
+from lanewise.jax._calls import StaticCall, described
+
+TARGET = "lanewise"
+
+primitive = Primitive("lanewise")
+primitive.multiple_results = True
+
+
+def apply(call: StaticCall, *arrays: Any) -> list[Any]:
+    return list(primitive.bind(*_varying_alike(arrays), call=call))
+
+
+def _varying_alike(arrays: Sequence[Any]) -> Sequence[Any]:
+    """Under `shard_map`, operands must be said to vary over the same axes of the mesh."""
+    if len(arrays) == 1:
+        return arrays
+    varying = [jax.typeof(x).manual_axis_type.varying for x in arrays]
+    every = frozenset().union(*varying)
+    return [
+        x if axes == every else jax.lax.pcast(x, tuple(every - axes), to="varying")
+        for x, axes in zip(arrays, varying, strict=True)
+    ]
+
+
+def _result_types(*inputs: Any, call: StaticCall) -> list[Any]:
+    first = inputs[0]
+    # XLA gives a foreign function whole arrays, and every device computes the whole result.
+    whole = first.sharding.update(spec=jax.sharding.PartitionSpec())
+    return [
+        first.update(shape=y.shape, dtype=y.dtype.to_numpy(), weak_type=False, sharding=whole)
+        for y in call.operation(*inputs).outputs
+    ]
+
+
+def _run_eagerly(*arrays: Any, call: StaticCall) -> Any:
+    operation = call.operation(*arrays)
+    if not isinstance(operation, Indexed) or operation.skips_invalid:
+        return xla.apply_primitive(primitive, *arrays, call=call)
+    try:
+        return jax.block_until_ready(xla.apply_primitive(primitive, *arrays, call=call))
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        failure = error
+    _on_host(operation, *arrays)  # Raises the IndexError, which can name the index.
+    raise failure
+
+
+def _executable(operation: Operation) -> Executable:
+    # With no arguments to give them, kernels that were registered from Python decline.
+    return Executable(operation, arguments=None)
+
+
+def _steps_for(description: str) -> list[Step]:
+    operation = described(description)
+    if not any(layout.size for layout in operation.outputs):
+        return []
+    count = len(operation.inputs) + len(operation.outputs)
+    return steps_of(_executable(operation).run_dense, range(count))
+
+
+def _lower_for_cpu(context: Any, *operands: Any, call: StaticCall) -> Any:
+    attribute = _programs.attribute_for(call.description(*context.avals_in))
+    return jax.ffi.ffi_lowering(TARGET)(context, *operands, call=attribute)
+
+
+def through_host(*arrays: Any, call: StaticCall) -> Any:
+    """Other platforms copy to the host and back."""
+    operation = call.operation(*arrays)
+    results = [jax.ShapeDtypeStruct(y.shape, y.dtype.to_numpy()) for y in operation.outputs]
+    return jax.pure_callback(functools.partial(_on_host, operation), results, *arrays)
+
+
+def _on_host(operation: Operation, *arrays: Any) -> Any:
+    return _executable(operation).run([np.asarray(x, order="C") for x in arrays])
+
+
+_programs = ProgramTable(_steps_for)
+jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(ctypes.c_void_p(_programs.handler)))
+primitive.def_abstract_eval(_result_types)
+primitive.def_impl(_run_eagerly)
+mlir.register_lowering(primitive, _lower_for_cpu, platform="cpu")
+mlir.register_lowering(primitive, mlir.lower_fun(through_host, multiple_results=True))
