@@ -14,6 +14,7 @@ import lanewise as lw
 import lanewise.jax as lj
 from lanewise._core.activation import ACTIVATIONS
 from lanewise._plan.calls import OPERATORS
+from lanewise._runtime.threads import pool
 from lanewise.jax import _primitive
 from lanewise.jax._calls import StaticCall, described
 
@@ -71,7 +72,12 @@ CALLS = {
     "mish_grad": lambda m, x: m.mish_grad(x * x, x, threshold=0.5),
 }
 DOMAINS = {"acosh": (1.2, 3), "logit": (0.05, 0.95)}
-PARAMETERS = {"brelu": (-0.3, 0.4), "leaky_relu": (0.2,), "thresholded_relu": (0.1,), "logit": (0.2,)}
+PARAMETERS = {
+    "brelu": (-0.3, 0.4),
+    "leaky_relu": (0.2,),
+    "thresholded_relu": (0.1,),
+    "logit": (0.2,),
+}
 
 
 @pytest.fixture
@@ -110,7 +116,9 @@ def check_derivatives(function, x):
     close = {"rtol": 1e-5, "atol": 1e-6, "equal_nan": False}
     np.testing.assert_array_equal(y, function(lw, x), strict=True)
     np.testing.assert_allclose(tangent, difference(lambda x: function(lw, x)), **close)
-    np.testing.assert_allclose((first * direction).sum(), difference(lambda x: loss(lw, x)), **close)
+    np.testing.assert_allclose(
+        (first * direction).sum(), difference(lambda x: loss(lw, x)), **close
+    )
     second = difference(lambda x: np.asarray(everything(x)[2]))
     assert second.any()
     np.testing.assert_allclose(forwards, second, **close)
@@ -182,6 +190,13 @@ def test_a_norm_s_gradient_survives_powers_that_floats_cannot_hold(p, scale):
     np.testing.assert_allclose(gradient, expected, rtol=1e-5)
 
 
+def test_a_mode_can_be_mapped_but_not_differentiated():
+    labels = np.array([[1, 2, 2], [4, 3, 4]], np.float32)
+    assert jax.vmap(lambda x: lj.mode_pool(x, 3))(labels).tolist() == [[2], [4]]
+    with pytest.raises(TypeError, match=r"mode_pool has no derivative.*stop_gradient"):
+        jax.grad(lambda x: lj.mode_pool(x, 2).sum())(labels)
+
+
 def test_what_is_not_linear_has_no_transpose():
     for function in (lj.tanh, lambda x: lj.max_pool(x, 1), lambda x: lj.exp_grad(jnp.ones(2), x)):
         with pytest.raises(TypeError, match="not linear"):
@@ -230,6 +245,18 @@ def test_a_bad_index_raises_when_the_call_executes(index):
     assert jax.jit(skipping)(y).tolist() == [1, 0]
 
 
+def test_a_large_scatter_takes_any_indices():
+    """It starts with kernels that guess the windows, and has the general one to fall back on."""
+    shape = (2, 128, 128)
+    y, indices = lw.max_pool(sample(shape, "float32"), 2, axes=(1, 2), return_indices=True)
+    indices = indices.astype(np.int32)
+    unpool = jax.jit(lambda y, indices: lj.max_unpool(y, indices, shape, axes=(1, 2)))
+    for given in (indices, indices[:, ::-1].copy()):
+        assert_same(unpool(y, given), lw.max_unpool(y, given, shape, axes=(1, 2)))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="outside its own plane"):
+        unpool(y, indices + 200).block_until_ready()
+
+
 @pytest.mark.parametrize(
     ("function", "error", "message"),
     [
@@ -251,18 +278,22 @@ def test_bad_arguments_are_refused_when_traced(function, error, message):
 
 
 def test_a_compiled_call_runs_no_python():
-    x, frames = jnp.asarray(sample((8, 3, 128, 128), "float32")), []
-    compiled = jax.jit(jax.grad(lambda x: indices_of(lj, x)[0].sum())).lower(x).compile()
-    assert "callback" not in compiled.as_text()
-    # A call this small runs on the calling thread, where a profiler would see any callback.
-    small = jax.jit(lambda x: lj.max_pool(x, 2))
-    small(line := jnp.ones(4))
-    sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame))
-    try:
-        small(line).block_until_ready()
-    finally:
-        sys.setprofile(None)
-    assert not frames
+    def python_calls(function):
+        x, frames = jnp.ones(4), []
+        function(x).block_until_ready()
+        sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame))
+        try:
+            function(x).block_until_ready()
+        finally:
+            sys.setprofile(None)
+        return len(frames)
+
+    # A call this small runs on the calling thread, where the profiler does see a callback.
+    def with_callback(x):
+        return jax.pure_callback(np.asarray, x, lj.max_pool(x, 1))
+
+    assert python_calls(jax.jit(with_callback))
+    assert not python_calls(jax.jit(jax.grad(lambda x: lj.max_pool(x, 2).sum())))
 
 
 def test_threads_share_the_pool():
@@ -280,8 +311,6 @@ def test_threads_share_the_pool():
 
 
 def test_a_compiled_call_follows_the_thread_count():
-    from lanewise._runtime.threads import pool
-
     x = jnp.asarray(sample((8, 3, 128, 127), "float32"))
     function = jax.jit(lambda x: indices_of(lj, x))
     for count in (2, 3, 1):
@@ -303,7 +332,8 @@ def test_kernels_that_are_registered_from_python_are_passed_over():
 def test_other_platforms_go_through_the_host():
     x = np.array([1, 5, 3, 2], np.float32)
     traced = jax.jit(lambda x: lj.max_pool(x, 2)).trace(x)
-    assert "@lanewise" in traced.lower().as_text()
+    assert "callback" not in traced.lower().as_text()
+    assert "callback" in traced.lower(lowering_platforms=["cuda"]).as_text()
     call = StaticCall.of("max_pool", {"size": 2, "return_indices": True}, has_64_bits=False)
     results = jax.jit(lambda x: _primitive.through_host(x, call=call))(x)
     assert_same(results, lw.max_pool(x, 2, return_indices=True, index_dtype="int32"))

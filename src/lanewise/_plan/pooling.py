@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from lanewise._cpu.pooling.strategies import STRATEGIES, Strategy
 from lanewise._plan import indexed, registry
 from lanewise._plan.registry import Binding, Kernel, Request, Runner, do_nothing
 from lanewise._runtime import launcher
-from lanewise._runtime.steps import Step, steps_of, with_steps
+from lanewise._runtime.steps import Step, steps_of, until_one_succeeds, with_steps
 
 _ORDERED = ("max_pool", "min_pool", "adaptive_max_pool", "global_max_pool")
 _SUMMED = ("avg_pool", "sum_pool", "lp_pool", "adaptive_avg_pool", "global_avg_pool")
@@ -42,11 +42,7 @@ class _Part:
         """Its runner takes the input's `reads`, and the outputs' `region`."""
         runs: list[Runner] = []
         if problem := self.problem:
-            run: Runner = launcher.prepare(strategy.configure(problem), alone)
-            if problem.screen:
-                exact = problem._replace(screen=False)
-                run = _screened(run, lambda: launcher.prepare(strategy.configure(exact), alone))
-            runs.append(run)
+            runs.append(_load_screened(strategy, problem, alone))
         if tuple(self.totals) != shape_of(self.region):
             runs.append(self._load_filling(request.target))
         pooling = self.pooling
@@ -171,15 +167,15 @@ def _widenings(pooling: Pooling, region: Region) -> Iterator[Region]:
             yield tuple(sides)
 
 
-def _screened(hopeful: Runner, load_exact: Callable[[], Runner]) -> Runner:
-    """Runs the kernel that bets on no NaN, and the exact one if that lost."""
-    exact = functools.cache(load_exact)
+def _load_screened(strategy: Strategy, problem: Problem, alone: bool) -> Runner:
+    """A kernel that bets on no NaN is followed by the exact one, if it lost."""
 
-    def steps(arrays: tuple[int, ...]) -> list[Step]:
-        (retry,) = steps_of(exact(), arrays)
-        return [*steps_of(hopeful, arrays), retry._replace(is_retry=True)]
+    def load(screen: bool) -> Runner:
+        return launcher.prepare(strategy.configure(problem._replace(screen=screen)), alone)
 
-    return with_steps(lambda *arrays: hopeful(*arrays) and exact()(*arrays), steps)
+    if not problem.screen:
+        return load(False)
+    return until_one_succeeds(lambda: load(True), lambda: load(False))
 
 
 def _then(first: Runner, second: Runner) -> Runner:

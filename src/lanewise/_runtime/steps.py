@@ -19,6 +19,10 @@ class Step(NamedTuple):
     fault: str = ""  # The error that a status means, if it means one.
 
 
+class NeedsPython(Exception):
+    """A runner does more than launch kernels, and does not say what."""
+
+
 def with_steps(run: Runner, steps: Callable[[tuple[int, ...]], Iterable[Step]]) -> Runner:
     """Records what a Python function around some launches does, given its arrays' numbers."""
     run.__dict__["steps"] = steps
@@ -34,4 +38,17 @@ def steps_of(run: Any, arrays: Sequence[int]) -> list[Step]:
     for call in inspect.getclosurevars(run).nonlocals.values() if is_wrapped else [run]:
         if isinstance(call, functools.partial) and call.func is launcher.builtin("launch"):
             return [Step(call.args[0], tuple(arrays))]
-    raise RuntimeError(f"lanewise bug: {run} does not list its native steps")
+    raise NeedsPython(run)
+
+
+def until_one_succeeds(*loaders: Callable[[], Callable[..., object]]) -> Callable[..., object]:
+    """Runs single kernels in turn while they return a status. Only the first is loaded now."""
+    first, others = loaders[0](), list(map(functools.cache, loaders[1:]))
+
+    def steps(arrays: tuple[int, ...]) -> list[Step]:
+        retries = (step for load in others for step in steps_of(load(), arrays))
+        return [*steps_of(first, arrays), *(step._replace(is_retry=True) for step in retries)]
+
+    return with_steps(
+        lambda *arrays: first(*arrays) and all(load()(*arrays) for load in others), steps
+    )

@@ -15,7 +15,7 @@ from jax.interpreters import mlir, xla
 from lanewise._core.indexed import Indexed
 from lanewise._core.operation import Operation
 from lanewise._plan.executable import Executable
-from lanewise._runtime.steps import Step, steps_of
+from lanewise._plan.native import native_steps
 from lanewise._runtime.xla_programs import ProgramTable
 from lanewise.jax._calls import StaticCall, described
 
@@ -63,19 +63,6 @@ def _run_eagerly(*arrays: Any, call: StaticCall) -> Any:
     raise failure
 
 
-def _executable(operation: Operation) -> Executable:
-    # With no arguments to give them, kernels that were registered from Python decline.
-    return Executable(operation, arguments=None)
-
-
-def _steps_for(description: str) -> list[Step]:
-    operation = described(description)
-    if not any(layout.size for layout in operation.outputs):
-        return []
-    count = len(operation.inputs) + len(operation.outputs)
-    return steps_of(_executable(operation).run_dense, range(count))
-
-
 def _lower_for_cpu(context: Any, *operands: Any, call: StaticCall) -> Any:
     attribute = _programs.attribute_for(call.description(*context.avals_in))
     return jax.ffi.ffi_lowering(TARGET)(context, *operands, call=attribute)
@@ -89,10 +76,10 @@ def through_host(*arrays: Any, call: StaticCall) -> Any:
 
 
 def _on_host(operation: Operation, *arrays: Any) -> Any:
-    return _executable(operation).run([np.asarray(x, order="C") for x in arrays])
+    return Executable(operation, None).run([np.asarray(x, order="C") for x in arrays])
 
 
-_programs = ProgramTable(_steps_for)
+_programs = ProgramTable(lambda description: native_steps(described(description)))
 jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(ctypes.c_void_p(_programs.handler)))
 primitive.def_abstract_eval(_result_types)
 primitive.def_impl(_run_eagerly)

@@ -74,7 +74,9 @@ class Backend(base.Backend):  # type: ignore[misc]
     def prepare(cls, model: Any, device: str = "CPU", **kwargs: Any) -> Any:
         cls._check_device(device)
         if not isinstance(model, onnx.ModelProto):
-            raise TypeError(f"model must be a ModelProto, not {type(model).__name__}; see onnx.load")
+            raise TypeError(
+                f"model must be a ModelProto, not {type(model).__name__}; see onnx.load"
+            )
         super().prepare(model, device)
         return _Prepared(model.graph, _Evaluator(model))
 
