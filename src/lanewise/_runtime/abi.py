@@ -41,6 +41,10 @@ class JobField(IntEnum):
     TASKS_PER_ROUND = 2  # Signals are checked between rounds.
     SCRATCH_BYTES = 3
     THREADS = 4  # The most that can help; 0 is a job too short to release the GIL for.
+    # The rest are those of a `threads.Team`, or 0 for the pool's own settings.
+    TEAM_SIZE = 5
+    TEAM_PARALLEL = 6
+    TEAM_THREAD_NUMBER = 7
 
 
 class Worker(ctypes.Structure):

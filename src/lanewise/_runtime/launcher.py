@@ -15,7 +15,7 @@ from lanewise._runtime.abi import CACHE_LINE, IMPORTS, MAX_THREADS, ObjectLayout
 from lanewise._runtime.host import current_target
 from lanewise._runtime.loader import address_of, keep_forever
 from lanewise._runtime.recipe import KERNEL_SYMBOL, Launch, Recipe
-from lanewise._runtime.threads import pool
+from lanewise._runtime.threads import Team, current_team, pool
 
 _WORK_TO_RELEASE_GIL = 32 << 10
 _WORK_PER_THREAD = 192 << 10  # With less, waking a thread costs more than it saves.
@@ -72,16 +72,25 @@ def prepare(launch: Launch, alone: bool = False) -> Callable[..., int]:
         -(-launch.scratch_bytes // CACHE_LINE) * CACHE_LINE,
         threads if work >= _WORK_TO_RELEASE_GIL else 0,
     )
-    words = (*header, *launch.parameters)
-    run: Callable[..., int] = functools.partial(
-        builtin("launch"), struct.pack(f"{len(words)}q", *words)
-    )
+
+    def pack(team: Team) -> Callable[..., int]:
+        words = (*header, *team, *launch.parameters)
+        return functools.partial(builtin("launch"), struct.pack(f"{len(words)}q", *words))
+
+    run = pack(Team(0))
     if threads == 1:
         return run
+    on_team: dict[Team, Callable[..., int]] = {}
 
     def run_with_workers(*arrays: Any) -> int:
-        if not pool.is_staffed:
-            pool.staff(address_of(runtime_recipe(), "work"))
-        return run(*arrays)
+        if (team := current_team.get()) is None:
+            if not pool.is_staffed:
+                pool.staff(address_of(runtime_recipe(), "work"))
+            return run(*arrays)
+        if not (team.parallel or pool.has(wanted := min(team.size, threads))):
+            pool.staff(address_of(runtime_recipe(), "work"), wanted)
+        if team not in on_team:
+            on_team[team] = pack(team)
+        return on_team[team](*arrays)
 
     return run_with_workers

@@ -14,12 +14,15 @@ from lanewise._core.target import Target
 from lanewise._ir import Builder, Pointer, Value, Variable, convert, maximum, minimum, select
 from lanewise._runtime.abi import CACHE_LINE, JobField, ObjectLayout, Shared
 from lanewise._runtime.native_pool import (
+    Round,
     call_kernel,
     emit_drain,
+    emit_member,
     emit_worker,
     imported,
     job_field,
     run_on_pool,
+    run_on_team,
 )
 
 _DATA, _RANK, _SHAPE, _STRIDES, _DTYPE = 0, 8, 16, 24, 40  # In an ndarray, after its header.
@@ -30,6 +33,7 @@ def generate(objects: ObjectLayout, target: Target) -> Any:
     """Each builtin's `self` is a bytes object that holds the address of `Shared`."""
     drain = emit_drain(target)
     emit_worker(drain)
+    member = emit_member(drain)
     _emit_signature(
         Builder(target, "signature", pointers=2, integers=1, module=drain.module), objects
     )
@@ -39,7 +43,9 @@ def generate(objects: ObjectLayout, target: Target) -> Any:
     shared = (owner + objects.bytes_content).load_pointer()
     job = arguments.load_pointer() + objects.bytes_content
     useful = job_field(job, JobField.THREADS)
-    threads = maximum(minimum(useful, (shared + Shared.threads.offset).atomic_load()), 1)
+    team_size = job_field(job, JobField.TEAM_SIZE)
+    limit = select(team_size > 0, team_size, (shared + Shared.threads.offset).atomic_load())
+    threads = maximum(minimum(useful, limit), 1)
     size = 8 * count + CACHE_LINE + threads * job_field(job, JobField.SCRATCH_BYTES)
     addresses = b.call_for_pointer(imported(shared, "PyMem_RawMalloc"), size)
     with b.when(addresses.address.equals(0), rarely=True):
@@ -57,7 +63,7 @@ def generate(objects: ObjectLayout, target: Target) -> Any:
             job, addresses, scratch, b.constant(0), job_field(job, JobField.TASKS)
         )
     with lengthy:
-        status.value = _run_rounds(drain, shared, threads, job, addresses, scratch)
+        status.value = _run_rounds(drain, member, shared, threads, job, addresses, scratch)
     b.call(imported(shared, "PyMem_RawFree"), addresses)
     with b.when(status.value.equals(_RAISED), rarely=True):
         b.finish(0)
@@ -108,23 +114,35 @@ def _emit_signature(b: Builder, objects: ObjectLayout) -> None:
 
 
 def _run_rounds(
-    drain: Builder, shared: Pointer, threads: Value, job: Pointer, arrays: Pointer, scratch: Pointer
+    drain: Builder,
+    member: Builder,
+    shared: Pointer,
+    threads: Value,
+    job: Pointer,
+    arrays: Pointer,
+    scratch: Pointer,
 ) -> Value:
     """Runs the tasks without the GIL, taking it back between rounds so that Ctrl-C works."""
     b = shared.builder
     tasks, busy = job_field(job, JobField.TASKS), shared + Shared.busy.offset
+    has_team = job_field(job, JobField.TEAM_PARALLEL).differs(0)
     done, status = Variable(b.constant(0)), Variable(b.constant(0))
     with b.repeat_while(lambda: (done.value < tasks) & status.value.equals(0)):
         first = done.value
         last = minimum(first + threads * job_field(job, JobField.TASKS_PER_ROUND), tasks)
         interpreter = b.call_for_pointer(imported(shared, "PyEval_SaveThread"))
-        owns_pool = Variable(threads > 1)
-        with b.when(owns_pool.value):
-            owns_pool.value = busy.compare_and_swap(0, 1)
-        together, alone = b.branch(owns_pool.value)
+        work = Round(threads, job, arrays, scratch, first, last)
+        has_helpers = Variable(threads > 1)
+        with b.when(has_helpers.value & ~has_team):
+            has_helpers.value = busy.compare_and_swap(0, 1)
+        together, alone = b.branch(has_helpers.value)
         with together:
-            status.value = run_on_pool(drain, shared, threads, job, arrays, scratch, first, last)
-            busy.atomic("xchg", 0)
+            borrowed, own = b.branch(has_team)
+            with borrowed:
+                status.value = run_on_team(member, work)
+            with own:
+                status.value = run_on_pool(drain, shared, work)
+                busy.atomic("xchg", 0)
         with alone:
             status.value = call_kernel(job, arrays, scratch, first, last)
         b.call(imported(shared, "PyEval_RestoreThread"), interpreter)

@@ -1,23 +1,35 @@
 """Generates the thread pool: the workers' loop, and the caller's side of a job.
 
 A job is cut into chunks, which threads claim from one atomic word. The caller claims too, and
-waits only for chunks that were claimed, so a job ends even if no worker ever turns up.
+waits only for chunks that were claimed, so a job ends even if no worker ever turns up. A job
+that names an OpenMP team is drained by that team's threads in the same way.
 """
 
 from __future__ import annotations
 
 import ctypes
-from typing import Any
+from typing import Any, NamedTuple
 
 from lanewise._core.dtypes import I32, I64, U64
 from lanewise._core.target import Target
 from lanewise._ir import Builder, Operand, Pointer, Value, Variable, convert, minimum, select
-from lanewise._runtime.abi import IMPORTS, JobField, Shared, Worker
+from lanewise._runtime.abi import CACHE_LINE, IMPORTS, JobField, Shared, Worker
 
 _CHUNKS_PER_THREAD = 8
 _SPIN_NANOSECONDS = 100_000  # A few times the cost of parking and waking.
 _FIELD_BITS = 16  # `unclaimed` is threads << 32 | front << 16 | back.
 _FIELD = (1 << _FIELD_BITS) - 1
+
+
+class Round(NamedTuple):
+    """Tasks `first` to `last` of a job, for so many threads."""
+
+    threads: Value
+    job: Pointer
+    arrays: Pointer
+    scratch: Pointer
+    first: Value
+    last: Value
 
 
 def imported(shared: Pointer, name: str) -> Pointer:
@@ -119,33 +131,34 @@ def _nanoseconds(shared: Pointer) -> Value:
     return timespec.load(I64) * 10**9 + convert((timespec + 8).load(I32), I64)
 
 
-def run_on_pool(
-    drain: Builder,
-    shared: Pointer,
-    threads: Value,
-    job: Pointer,
-    arrays: Pointer,
-    scratch: Pointer,
-    first: Value,
-    last: Value,
-) -> Value:
-    """Runs tasks `first` to `last` on a pool that this thread owns, and returns their status."""
+def emit_member(drain: Builder) -> Builder:
+    """`member(board)` is what each thread of an OpenMP team does with a job."""
+    b = Builder(drain.target, "member", pointers=1, module=drain.module)
+    (board,) = b.pointers
+    job = (board + Shared.job.offset).load_pointer()
+    thread = b.call((job + 8 * JobField.TEAM_THREAD_NUMBER).load_pointer(), result=I32)
+    b.finish(b.call(drain, board, convert(thread, I64)))
+    return b
+
+
+def run_on_team(member: Builder, work: Round) -> Value:
+    """Runs a round as an OpenMP parallel region, and returns its status."""
+    b = work.job.builder
+    # Each calling thread has a team of its own, so the head of `Shared` is on its stack.
+    board = b.stack(Shared.workers.offset, CACHE_LINE)
+    _publish(board, work)
+    # Always the whole team, whose spare threads find no work: libgomp ends those left out.
+    whole_team = no_flags = b.constant(0, I32)
+    parallel = (work.job + 8 * JobField.TEAM_PARALLEL).load_pointer()
+    b.call(parallel, Pointer(b, member.module.get_global("member")), board, whole_team, no_flags)
+    return (board + Shared.status.offset).atomic_load()
+
+
+def run_on_pool(drain: Builder, shared: Pointer, work: Round) -> Value:
+    """Runs a round on a pool that this thread owns, and returns its status."""
     b = shared.builder
-    chunks = minimum(last - first, threads * _CHUNKS_PER_THREAD)
-    published: list[tuple[Any, Value | Pointer]] = [
-        (Shared.job, job),
-        (Shared.arrays, arrays),
-        (Shared.scratch, scratch),
-        (Shared.first_task, first),
-        (Shared.task_count, last - first),
-        (Shared.chunk_count, chunks),
-        (Shared.finished, b.constant(0)),
-        (Shared.status, b.constant(0)),
-    ]
-    for field, value in published:
-        (shared + field.offset).store(value)
-    (shared + Shared.unclaimed.offset).atomic("xchg", threads << 2 * _FIELD_BITS | chunks)
-    with b.loop(1, threads) as thread:
+    chunks = _publish(shared, work)
+    with b.loop(1, work.threads) as thread:
         worker = shared + Shared.workers.offset + thread * ctypes.sizeof(Worker)
         with b.when((worker + Worker.parked.offset).compare_and_swap(1, 0)):
             lock = (worker + Worker.lock.offset).load_pointer()
@@ -154,3 +167,23 @@ def run_on_pool(
     with b.repeat_while(lambda: (shared + Shared.finished.offset).atomic_load() < chunks):
         b.pause()
     return (shared + Shared.status.offset).atomic_load()
+
+
+def _publish(shared: Pointer, work: Round) -> Value:
+    """Opens the round's chunks to claims, and returns their number."""
+    b = shared.builder
+    chunks = minimum(work.last - work.first, work.threads * _CHUNKS_PER_THREAD)
+    published: list[tuple[Any, Value | Pointer]] = [
+        (Shared.job, work.job),
+        (Shared.arrays, work.arrays),
+        (Shared.scratch, work.scratch),
+        (Shared.first_task, work.first),
+        (Shared.task_count, work.last - work.first),
+        (Shared.chunk_count, chunks),
+        (Shared.finished, b.constant(0)),
+        (Shared.status, b.constant(0)),
+    ]
+    for field, value in published:
+        (shared + field.offset).store(value)
+    (shared + Shared.unclaimed.offset).atomic("xchg", work.threads << 2 * _FIELD_BITS | chunks)
+    return chunks

@@ -6,6 +6,8 @@ import ctypes
 import operator
 import os
 import threading
+from contextvars import ContextVar
+from typing import NamedTuple
 
 from lanewise._runtime.abi import CACHE_LINE, MAX_THREADS, Shared
 from lanewise._runtime.cores import default_thread_count
@@ -19,6 +21,21 @@ _acquire_lock = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
 _start_thread = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)(
     ("PyThread_start_new_thread", ctypes.pythonapi)
 )
+
+
+class Team(NamedTuple):
+    """Another library's threads, to use in place of the pool and its limit.
+
+    OpenMP's workers spin for milliseconds after their work, so ours would wait for the same cores.
+    Without the two addresses, the pool lends `size` threads instead.
+    """
+
+    size: int
+    parallel: int = 0  # GOMP_parallel
+    thread_number: int = 0  # omp_get_thread_num
+
+
+current_team: ContextVar[Team | None] = ContextVar("current_team", default=None)
 
 
 class ThreadPool:
@@ -48,13 +65,16 @@ class ThreadPool:
             self._limit = min(count, MAX_THREADS)
             self.is_staffed = False
 
-    def staff(self, worker_loop: int) -> None:
+    def staff(self, worker_loop: int, at_least: int = 1) -> None:
         """Starts workers up to the limit, or as many as the system allows."""
         with self._lock:
-            while self._running < self.limit and self._start_worker(worker_loop):
+            while self._running < max(self.limit, at_least) and self._start_worker(worker_loop):
                 self._running += 1
             self.shared.threads = min(self._running, self.limit)
             self.is_staffed = True
+
+    def has(self, count: int) -> bool:
+        return self._running >= count
 
     def _start_worker(self, worker_loop: int) -> bool:
         worker = self.shared.workers[self._running]
