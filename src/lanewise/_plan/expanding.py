@@ -10,6 +10,7 @@ from lanewise._cpu.expanding.guesses import launches
 from lanewise._plan import indexed, registry
 from lanewise._plan.registry import Binding, Kernel, Request, Runner
 from lanewise._runtime import launcher
+from lanewise._runtime.steps import until_one_succeeds
 
 _FEWEST_CELLS = 1 << 14  # Below this, a wrong guess costs as much as a right one saves.
 
@@ -25,9 +26,7 @@ def bind(request: Request) -> Binding | None:
 
     def load() -> Runner:
         loaders = [functools.partial(launcher.prepare, guess, request.alone) for guess in guesses]
-        kernels = [*map(functools.cache, loaders), functools.cache(general.load)]
-        kernels[0]()
-        return lambda *arrays: all(kernel()(*arrays) for kernel in kernels)
+        return until_one_succeeds(*loaders, general.load)
 
     return general._replace(recipes=[guess.recipe for guess in guesses[:1]], load=load)
 

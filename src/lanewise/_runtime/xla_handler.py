@@ -14,7 +14,14 @@ from lanewise._core.target import Target
 from lanewise._ir import Builder, Pointer, Value, Variable, maximum, minimum
 from lanewise._runtime import xla_abi as xla
 from lanewise._runtime.abi import CACHE_LINE, JobField, Shared
-from lanewise._runtime.native_pool import call_kernel, emit_drain, imported, job_field, run_on_pool
+from lanewise._runtime.native_pool import (
+    Round,
+    call_kernel,
+    emit_drain,
+    imported,
+    job_field,
+    run_on_pool,
+)
 from lanewise._runtime.xla_abi import Buffers, CallFrame, NativeStep, Program, Programs
 
 _GOLDEN_RATIO = -0x61C8864680B583EB  # Times 2**64: it carries every bit of a key to the top ones.
@@ -144,7 +151,8 @@ def _run_step(frame: Pointer, shared: Pointer, step: Pointer, drain: Builder) ->
         owns_pool.value = busy.compare_and_swap(0, 1)
     together, alone = b.branch(owns_pool.value)
     with together:
-        status.value = run_on_pool(drain, shared, threads, job, addresses, scratch, first, tasks)
+        work = Round(threads, job, addresses, scratch, first, tasks)
+        status.value = run_on_pool(drain, shared, work)
         busy.atomic("xchg", 0)
     with alone:
         status.value = call_kernel(job, addresses, scratch, first, tasks)
