@@ -3,7 +3,7 @@
 Each takes the arguments of its namesake in `lanewise`, less `out`. All but the arrays are static.
 """
 
-from typing import TYPE_CHECKING
+import typing as _typing
 
 from lanewise._core.extras import require as _require
 
@@ -12,7 +12,7 @@ _require("jax", "jax", needed_by="lanewise.jax")
 from lanewise._ops.unpool import unpool_shape as unpool_shape  # noqa: E402
 from lanewise.jax._functions import FUNCTIONS as _FUNCTIONS  # noqa: E402
 
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from lanewise import *  # noqa: F403
 
 globals().update(_FUNCTIONS)

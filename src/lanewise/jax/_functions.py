@@ -56,7 +56,14 @@ def _as_jax(value: Any, name: str) -> Any:
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
         return jnp.asarray(value)
     array = arrays.view(value, name)[0]
-    return jnp.asarray(array.astype(arrays.element_type(array.dtype, name).to_numpy(), copy=False))
+    dtype = arrays.element_type(array.dtype, name).to_numpy()
+    narrowed = jax.dtypes.canonicalize_dtype(dtype)
+    # JAX would drop the high bits, and so turn a bad index into a good one.
+    if dtype.kind in "iu" and narrowed != dtype:
+        lost = array[array.astype(narrowed) != array]
+        if lost.size:
+            raise ValueError(f"{name} holds {lost[0]}, too wide for {narrowed}; set jax_enable_x64")
+    return jnp.asarray(array.astype(dtype, copy=False))
 
 
 FUNCTIONS = {name: _traceable(name, entry) for name, entry in OPERATORS.items()}

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import mlir, xla
@@ -27,6 +28,11 @@ primitive.multiple_results = True
 
 def apply(call: StaticCall, *arrays: Any) -> list[Any]:
     return list(primitive.bind(*_varying_alike(arrays), call=call))
+
+
+def as_arrays(values: Sequence[Any]) -> list[Any]:
+    """JAX hands a rule a Python number as it is, as in `grad(f)(0.5)`."""
+    return [jnp.asarray(x) if isinstance(x, int | float | complex) else x for x in values]
 
 
 def _varying_alike(arrays: Sequence[Any]) -> Sequence[Any]:
@@ -52,7 +58,7 @@ def _result_types(*inputs: Any, call: StaticCall) -> list[Any]:
 
 
 def _run_eagerly(*arrays: Any, call: StaticCall) -> Any:
-    operation = call.operation(*arrays)
+    operation = call.operation(*as_arrays(arrays))
     if not isinstance(operation, Indexed) or operation.skips_invalid:
         return xla.apply_primitive(primitive, *arrays, call=call)
     try:

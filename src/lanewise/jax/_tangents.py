@@ -20,12 +20,19 @@ from lanewise._core.pooling import Pooling
 from lanewise._core.spreading import Spreading
 from lanewise.jax._calls import StaticCall
 from lanewise.jax._curvature import curvature
-from lanewise.jax._primitive import apply
+from lanewise.jax._primitive import apply, as_arrays
 from lanewise.jax._transposes import with_pooled_axes
 
 
 def jvp(
     arrays: Sequence[Any], tangents: Sequence[Any], *, call: StaticCall
+) -> tuple[list[Any], list[Any]]:
+    with jax.numpy_dtype_promotion("standard"):  # The caller's may be strict.
+        return _jvp(call, as_arrays(arrays), as_arrays(tangents))
+
+
+def _jvp(
+    call: StaticCall, arrays: Sequence[Any], tangents: Sequence[Any]
 ) -> tuple[list[Any], list[Any]]:
     operation = call.operation(*arrays)
     if not any(map(_moves, tangents)):

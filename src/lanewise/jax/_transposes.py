@@ -17,10 +17,11 @@ from lanewise._core.pieces import Pieces
 from lanewise._core.pooling import Pooling
 from lanewise._core.spreading import Spreading
 from lanewise.jax._calls import StaticCall
-from lanewise.jax._primitive import apply
+from lanewise.jax._primitive import apply, as_arrays
 
 
-def transpose(cotangents: Sequence[Any], *arrays: Any, call: StaticCall) -> list[Any]:
+def transpose(cotangents: Sequence[Any], *operands: Any, call: StaticCall) -> list[Any]:
+    arrays, cotangents = as_arrays(operands), as_arrays(cotangents)
     is_linear = list(map(ad.is_undefined_primal, arrays))
     types = [x.aval if linear else x for x, linear in zip(arrays, is_linear, strict=True)]
     operation, given = call.operation(*types), list(map(ad.instantiate_zeros, cotangents))
@@ -72,7 +73,8 @@ def _of_sum(call: StaticCall, pooling: Pooling, cotangent: Any, x: Any) -> Any:
         spread = call.changed("avg_pool_grad", shape=x.shape)
     if statistic.kind == "sum":
         spread = spread.changed(divisor=1)
-    wide = cotangent.astype(jnp.promote_types(cotangent.dtype, x.dtype))
+    with jax.numpy_dtype_promotion("standard"):
+        wide = cotangent.astype(jnp.promote_types(cotangent.dtype, x.dtype))
     return apply(spread, with_pooled_axes(wide, pooling))[0].astype(x.dtype)
 
 
