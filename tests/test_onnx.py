@@ -131,14 +131,32 @@ def with_random_weights(model):
 
 def test_squeezenet_agrees_with_onnx_runtime(calls):
     model = with_random_weights(onnx.load(LIGHT_MODELS / "light_squeezenet.onnx"))
-    # Before opset 13 Softmax flattened its input, which ONNX's evaluator does not do.
-    model.graph.node[-1].op_type = "Identity"
     image = sample(1, 3, 224, 224)
     (scores,) = Backend.prepare(model).run(image)
     (expected,) = on_runtime(model, {"data_0": image})
-    assert expected.std() > 0.1
-    np.testing.assert_allclose(scores, expected, rtol=1e-4, atol=1e-4)
+    assert expected.max() > 2 * expected.min()
+    np.testing.assert_allclose(scores, expected, rtol=1e-3)
     assert set(calls) == {"relu", "max_pool", "concat", "global_avg_pool"}
+
+
+@pytest.mark.parametrize("opset", [7, 11, 13, 15])
+@pytest.mark.parametrize(
+    ("op", "attributes"),
+    [
+        ("Softmax", {}),
+        ("LogSoftmax", {"axis": 0}),
+        ("Hardmax", {"axis": 2}),
+        ("BatchNormalization", {"epsilon": 0.5}),
+    ],
+)
+def test_what_the_evaluator_gets_wrong_in_old_opsets_is_mended(op, attributes, opset):
+    feeds = {"x": sample(2, 3, 4, 5)}
+    if op == "BatchNormalization":
+        feeds |= zip(["scale", "bias", "mean", "variance"], abs(sample(4, 3)), strict=True)
+    node = helper.make_node(op, feeds, ["y"], **attributes)
+    model = model_of([node], feeds, {"y": feeds["x"]}, opset)
+    (result,), (expected,) = Backend.run_model(model, feeds), on_runtime(model, feeds)
+    np.testing.assert_allclose(result, expected, 1e-5, 1e-6, strict=True)
 
 
 def test_an_encoder_and_decoder_agree_with_onnx_runtime():
@@ -229,6 +247,7 @@ def test_onnx_s_habits_are_kept(op, inputs, options, expected):
         ("MaxPool", [sample(2, 2)], {"kernel_shape": [2]}, "N, C and more"),
         ("MaxPool", [sample(1, 1, 4)], {"kernel_shape": [2], "pads": [1]}, "pads="),
         ("MaxPool", [sample(1, 1, 4)], {"kernel_shape": [2], "auto_pad": "SAME"}, "auto_pad="),
+        ("Clip", [sample(4), floats(0, 1)], {}, r"min has shape \(2,\)"),
         ("Split", [sample(4), np.array([-1, 2])], {"outputs": 2}, "0 or more"),
         ("Split", [sample(4), np.array([2, 2])], {"outputs": 3}, "3 outputs"),
         ("Split", [sample(7)], {"outputs": 3, "opset": 13}, "must divide 7"),

@@ -12,13 +12,14 @@ from onnx.reference import ReferenceEvaluator
 
 from lanewise._core import arrays
 from lanewise.onnx._nodes import reference_ops
+from lanewise.onnx._old_opsets import MENDED
 
 
 class _Evaluator(ReferenceEvaluator):  # type: ignore[misc]
     """A model's own functions get evaluators of this class, but are not given `new_ops`."""
 
     def __init__(self, proto: Any, **options: Any) -> None:
-        super().__init__(proto, **options | {"new_ops": reference_ops()})
+        super().__init__(proto, **options | {"new_ops": reference_ops() + MENDED})
 
 
 class _Prepared(base.BackendRep):  # type: ignore[misc]

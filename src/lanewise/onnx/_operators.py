@@ -97,6 +97,9 @@ def clip(
     _: Sequence[str], x: Array, low: Any = None, high: Any = None, /, **attributes: Any
 ) -> Any:
     """The bounds were attributes before opset 11."""
+    for name, bound in (("min", low), ("max", high)):
+        if bound is not None and bound.size != 1:
+            raise ValueError(f"{name} has shape {bound.shape}; it must be one number")
     low = attributes.get("min", -math.inf) if low is None else low.item()
     high = attributes.get("max", math.inf) if high is None else high.item()
     return activations.brelu(x, low, high)
