@@ -123,7 +123,7 @@ def test_xla_passes_bfloat16_to_the_handler_as_it_is():
 
     code = jax.jit(lwj.relu).lower(jnp.ones(8, jnp.bfloat16)).compile().as_text()
     assert re.search(r"bf16\[8\]\S* custom-call\(%?x", code)
-    assert "convert" not in code and "copy" not in code
+    assert " convert(" not in code and " copy(" not in code
 
 
 def test_paddle_tensors_serve_as_out_indices_and_pieces():
@@ -145,8 +145,8 @@ def test_threadpoolctl_limits_the_threads_from_the_first_call(order):
         import os
         import numpy as np
         x = np.ones(1 << 21, np.float32)
+        before = len(os.listdir("/proc/self/task"))
         def threads_started():
-            before = len(os.listdir("/proc/self/task"))
             lw.relu(x)
             return len(os.listdir("/proc/self/task")) - before
         with threadpoolctl.threadpool_limits(1):
