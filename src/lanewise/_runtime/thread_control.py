@@ -50,7 +50,8 @@ class _ImportWatcher:
         if name != _NAME:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            if (spec := finder.find_spec(name, path, target)) is not None:
+            spec: Any = finder.find_spec(name, path, target)
+            if spec is not None:
                 if hasattr(spec.loader, "exec_module"):
                     spec.loader = _RegisteringLoader(spec.loader, self._version)
                 return spec

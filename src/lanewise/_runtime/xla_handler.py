@@ -47,11 +47,11 @@ def generate(spec: None, target: Target) -> Any:
 
 
 def _word(record: Pointer, field: Any) -> Value:
-    return (record + field.offset).load(I64)
+    return (record + int(field.offset)).load(I64)
 
 
 def _pointer(record: Pointer, field: Any) -> Pointer:
-    return (record + field.offset).load_pointer()
+    return (record + int(field.offset)).load_pointer()
 
 
 def _bucket(programs: Pointer, key: Pointer) -> Pointer:

@@ -113,9 +113,10 @@ def _plain(name: str, value: Any) -> Any:
         return checks.dtype_named(value, name).name
     if isinstance(value, np.generic | np.ndarray | jax.Array):
         return _plain(name, value.tolist()) if value.dtype != np.longdouble else float(value)
-    if isinstance(value, str | numbers.Real):
-        kind = str if isinstance(value, str) else int if hasattr(value, "__index__") else float
-        return kind(value)
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
     if isinstance(value, Sequence):
         return [_plain(name, entry) for entry in value]
     raise TypeError(f"{name}={value!r} must be made of numbers, strings, lists or None")
