@@ -74,7 +74,10 @@ from lanewise._ops.unpool import (
     max_unpool_grad,
     unpool_shape,
 )
+from lanewise._runtime.thread_control import offer_to_threadpoolctl as _offer_to_threadpoolctl
 from lanewise._runtime.threads import get_num_threads, set_num_threads
+
+_offer_to_threadpoolctl(_VERSION)
 
 __version__ = _VERSION
 __all__ = [

@@ -96,7 +96,8 @@ def layout_of(array: Array, name: str) -> Layout:
 def allocator(layout: Layout) -> Callable[[], Array]:
     """Makes dense arrays. Large ones start on a cache line, so that no store straddles two."""
     shape, dtype, size = layout.shape, layout.dtype.to_numpy(), layout.size * layout.dtype.itemsize
-    if size < _ALIGNED_FROM:
+    # JAX copies what is not aligned, and bfloat16 is promised to reach it with no copy.
+    if size < _ALIGNED_FROM and layout.dtype.name != "bfloat16":
         if layout.is_like(dense(shape, layout.dtype, range(len(shape)))):
             return functools.partial(np.empty, shape, dtype)
         create: Callable[..., Array] = np.ndarray
@@ -169,7 +170,7 @@ def _view_torch(tensor: Any, name: str) -> Array:
 def _view_jax(value: Any, name: str) -> tuple[Array, Kind]:
     jax = sys.modules["jax"]
     if isinstance(value, jax.core.Tracer):
-        raise TypeError(f"{name} is being traced by JAX; call this outside jit, grad and vmap")
+        raise TypeError(f"{name} is being traced by JAX; use lanewise.jax under jit, grad and vmap")
     device, *others = value.devices()
     if others or device.platform != "cpu":
         raise _refuse_device(value.devices(), name)

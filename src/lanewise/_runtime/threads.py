@@ -50,7 +50,7 @@ class ThreadPool:
         """A forked child has only the thread that forked, whatever the others were doing."""
         ctypes.memset(ctypes.addressof(self.shared), 0, Shared.imports.offset)
         self._lock = threading.Lock()
-        self._running = 1
+        self._running, self._worker_loop = 1, 0
         self.is_staffed = False
 
     @property
@@ -64,6 +64,8 @@ class ThreadPool:
         with self._lock:
             self._limit = min(count, MAX_THREADS)
             self.is_staffed = False
+        if self._worker_loop:  # A call from XLA runs no Python, so it could not do this later.
+            self.staff(self._worker_loop)
 
     def staff(self, worker_loop: int, at_least: int = 1) -> None:
         """Starts workers up to the limit, or as many as the system allows."""
@@ -71,7 +73,7 @@ class ThreadPool:
             while self._running < max(self.limit, at_least) and self._start_worker(worker_loop):
                 self._running += 1
             self.shared.threads = min(self._running, self.limit)
-            self.is_staffed = True
+            self._worker_loop, self.is_staffed = worker_loop, True
 
     def has(self, count: int) -> bool:
         return self._running >= count
