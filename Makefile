@@ -18,8 +18,9 @@ test: $(VENV)/has-test
 # On NEON, under QEMU unless this machine is Arm. `neonx` is vectors wider than NEON's own.
 ARM_PYTEST := NATIVE_PYTHON=$(abspath $(BIN))/python build/arm/bin/python -m pytest \
 	-p tests.cross_compiling -p no:cacheprovider
-ARM_TESTS := native_runtime same_bits pool_kernels concat_split every_operator activation_arrays \
-	against_arm pool_cases pool_gradients pool_indices pool_quantized unpool
+ARM_TESTS := same_bits expanding_kernels mode_pool concat_split pool_kernels every_operator \
+	activation_arrays against_arm pool_cases pool_gradients pool_indices pool_quantized unpool \
+	native_runtime
 
 test-arm: build/arm/bin/python
 	$(ARM_PYTEST) $(ARM_TESTS:%=tests/test_%.py) -k "not neonx" $(ARGS)

@@ -1,5 +1,6 @@
 """Finds the innermost loops of a kernel, and their flaws, in LLVM's annotated assembly."""
 
+import functools
 import re
 from typing import NamedTuple
 from unittest import mock
@@ -13,7 +14,7 @@ _CALL = re.compile(r"(callq?|blr?) ")
 _ONE_LANE = re.compile(
     r"""
     v?(pinsr|pextr|insertps|extractps)   # x86: a lane goes in or out,
-    | v(?!broadcast|perm|cvtsi)\w+s[sd]\   # or scalar float arithmetic.
+    | v(?!broadcast|p|cvtsi)\w+s[sd]\   # or scalar float arithmetic.
     | ([su]?mov|ld[1-4]|st[1-4])\ .*\.[bhs](\ \})?\[   # NEON: the same two.
     | f\w+\ [hsd]\d
     """,
@@ -30,8 +31,9 @@ class Instruction(NamedTuple):
         return f"{self.name} {self.operands}"
 
 
-def annotated_assembly(plan, target):
-    """`plan.assembly`, with the comments that name each block's loop."""
+@functools.cache
+def annotated_assembly(recipe):
+    """As `plan.assembly`, with the comments that name each block's loop."""
     plain_machine = compiler.target_machine
 
     def verbose_machine(*arguments):
@@ -40,7 +42,7 @@ def annotated_assembly(plan, target):
         return machine
 
     with mock.patch.object(compiler, "target_machine", verbose_machine):
-        return plan.assembly(target)
+        return compiler.assembly(recipe)
 
 
 def innermost_loops(assembly):

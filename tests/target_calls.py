@@ -1,6 +1,7 @@
 """Seeded calls that between them reach every operator, and what differs between targets."""
 
 import numpy as np
+import reference_indices
 from activation_reference import sample
 from checks import FLOATS, random_array, random_bits, tied_array
 from samples import SAMPLES, Sample
@@ -68,9 +69,36 @@ def _pools():
         ("global_max_pool", (1, 20, 70, 70), "float32", first | omit),
         ("global_avg_pool", (2, 70, 8, 9), "uint8", first),
         ("sum_pool", (1, 20, 20, 40), "int32", last | wide),
+        # Modes, by comparing and by counting.
+        ("mode_pool", (1, 2, 9, 150), "uint8", first | {"size": 2}),
+        ("mode_pool", (1, 1, 9, 150), "float32", first | {"size": 3}),
+        ("mode_pool", (1, 1, 20, 20), "int64", first | wide),
     ]:
         name = f"{op} {shape} {dtype} {' '.join(arguments)}"
         calls[name] = Sample(op, [_with_nans(rng, shape, dtype)], arguments)
+    return calls
+
+
+def _expansions():
+    """Large enough for the kernels that guess the windows, with each way of zipping cells."""
+    rng, calls = np.random.default_rng(0), {}
+    overlapping = {"size": 3, "stride": 2, "padding": 1}
+    for op, shape, axes, dtype, window in [
+        ("max_unpool", (2, 60, 150), (1, 2), "float32", {"size": 2}),
+        ("max_unpool", (60, 100, 3), (0, 1), "uint8", {"size": 2}),
+        ("max_unpool", (60, 300), (0, 1), "int16", {"size": 3}),
+        ("max_pool_grad", (2, 60, 150), (1, 2), "float32", overlapping),
+        ("avg_pool_grad", (2, 12, 150), (1, 2), "float16", {"size": 4}),
+    ]:
+        x = random_array(rng, shape, dtype)
+        pooled = reference_indices.pool("max_pool", x, axes=axes, **window)
+        y, indices = map(np.ascontiguousarray, pooled)
+        inputs, extra = ([y], window) if op == "avg_pool_grad" else ([y, indices], {})
+        calls[f"{op} {shape} {dtype}"] = Sample(op, inputs, {"shape": shape, "axes": axes} | extra)
+    for shape in [(20, 7, 7, 1), (2, 7, 7, 19)]:
+        dy = random_array(rng, (shape[0], 1, 1, shape[3]), "float32")
+        whole = {"shape": shape, "axes": (1, 2)}
+        calls[f"global gradient {shape}"] = Sample("adaptive_avg_pool_grad", [dy], whole)
     return calls
 
 
@@ -84,7 +112,7 @@ def _pieces():
     return calls
 
 
-CALLS = SAMPLES | _pools() | _pieces() | _tables() | activations("float32")
+CALLS = SAMPLES | _pools() | _expansions() | _pieces() | _tables() | activations("float32")
 
 
 def is_exact(call):

@@ -14,21 +14,27 @@ from benchmarks.cases import RoutingCase
 from benchmarks.groups import GROUPS
 from benchmarks.libraries.lanewise import candidates
 from lanewise._core.target import TARGETS
+from lanewise._cpu.expanding import guesses
 from lanewise._runtime import compiler
 
-# The kernels that read indices move one cell at a time by design, and random cases have no name.
+# A gather moves one cell at a time by design, and the random cases differ from run to run.
 CASES = {
     case.name: case
     for name, group in GROUPS.items()
     for case in group.cases(0)
-    if name != "random" and not isinstance(case, RoutingCase)
+    if name != "random" and not (isinstance(case, RoutingCase) and case.gathers)
+}
+MODES = {
+    f"mode k2 {rank}-D {dtype}": ("mode_pool", [np.empty((128,) * rank, dtype)], {"size": [2] * rank})
+    for rank, dtype in [(2, "uint8"), (2, "uint32"), (3, "uint16"), (3, "uint64")]
 }
 each_target = pytest.mark.parametrize("target", ["neon", "avx512"])
-_assembly = {}
 
 
 @functools.cache
 def plan_of(name):
+    if name in MODES:
+        return unloaded_plan(*MODES[name])
     case = CASES[name]
     ((op, build),) = candidates(case, *case.inputs())
     call = build().run
@@ -38,13 +44,19 @@ def plan_of(name):
     return unloaded_plan(op, inputs, arguments)
 
 
+def recipe_of(name, target):
+    plan, target = plan_of(name), TARGETS[target]
+    if plan.name == "index_windows":
+        # It tries several windows in turn, and the case's own are the ones that finish.
+        launches = guesses.launches(plan._executable.operation, *plan._outputs, target)
+        window = (CASES[name].pool.size[0], CASES[name].pool.stride[0])
+        return next(each.recipe for each in launches if each.recipe.spec.windows[0] == window)
+    (recipe,) = plan._executable.bind(plan._outputs, target).binding.recipes
+    return recipe
+
+
 def assembly_of(name, target):
-    """Cases that share a kernel share its compiling."""
-    plan = plan_of(name)
-    recipes = tuple(plan._executable.bind(plan._outputs, TARGETS[target]).binding.recipes)
-    if recipes not in _assembly:
-        _assembly[recipes] = annotated_assembly(plan, target)
-    return _assembly[recipes]
+    return annotated_assembly(recipe_of(name, target))
 
 
 def hot_loops(name, target):
@@ -58,7 +70,7 @@ def hot_loops(name, target):
 
 @each_target
 def test_no_hot_loop_spills_calls_or_takes_lanes_one_by_one(target):
-    found = {name: [*filter(None, map(flaws, hot_loops(name, target)))] for name in CASES}
+    found = {name: [*filter(None, map(flaws, hot_loops(name, target)))] for name in CASES | MODES}
     assert {name: each for name, each in found.items() if each} == {}
 
 
@@ -78,6 +90,10 @@ def test_no_hot_loop_spills_calls_or_takes_lanes_one_by_one(target):
         ("neon", "concat 4 of 480x640x1 on axis 2 uint8", "st4", "zip|tbl"),
         ("neon", "split 4 of 480x640x1 on axis 2 uint8", "ld4", "zip|uzp|tbl"),
         ("neon", "concat 2 of 250000x3 on axis 1 uint8", "ld3 zip1 st3", "tbl"),
+        ("neon", "mode k2 2-D uint8", "ld2", "uzp|tbl"),
+        ("neon", "max_unpool of max k2 s2 4x64x128x128 NCHW", "st2", "zip|tbl"),
+        ("avx512", "mode k2 2-D uint32", "vperm[ti]2.*zmm", "vshufps|vpermpd"),
+        ("avx512", "max_unpool of max k2 s2 4x64x128x128 NCHW", "vpcmp.*%k vperm[ti]2", "vpmovm2"),
         ("avx512", "max k3 s2 p1 4x64x112x112 NCHW", "vperm[ti]2ps.*zmm", "vshufps|vpermpd"),
         ("avx512", "avg k2 s2 4x128x56x56 NCHW float16", "vcvtph2ps.*zmm vcvtps2ph", "vshufps"),
         ("avx512", "concat 3 of 524288x1 on axis 1", "vperm[ti]2.*zmm", "vinsert|vshuf"),

@@ -19,6 +19,7 @@ from lanewise._cpu.pooling.generators.cells import Cells, Source
 from lanewise._cpu.pooling.generators.frame import BatchAxis, PooledAxis
 from lanewise._cpu.tasks import tiles, walk
 from lanewise._ir import Builder, Value, Variable, convert, maximum, minimum, pick
+from lanewise._ir.interleaved import has_interleaved_access, store_collected
 from lanewise._runtime.recipe import KERNEL_SYMBOL
 
 
@@ -230,6 +231,9 @@ class _Kernel:
             for phases in targets
         }
         for phases, target in targets.items():
+            if width == 1 and has_interleaved_access(b.target):
+                store_collected(target.at(cell).pointer, results[phases])
+                continue
             for at in range(0, len(zipped), lanes):
                 value = pick(results[phases], zipped[at : at + lanes])
                 target.at(cell * width).at(at).pointer.store(value)

@@ -13,6 +13,8 @@ from lanewise._cpu.mode.sizing import SLOT_BYTES, Compared, Spec
 from lanewise._cpu.pooling.generators.frame import PooledAxis
 from lanewise._cpu.tasks import tiles, walk
 from lanewise._ir import Builder, Pointer, Value, Variable, convert, maximum, minimum, pick, select
+from lanewise._ir.interleaved import has_interleaved_access, load_dealt
+from lanewise._ir.shuffle import inverse, shuffle_block
 from lanewise._math.labels import commonest, key_of, label_of
 from lanewise._runtime.recipe import KERNEL_SYMBOL
 
@@ -62,20 +64,26 @@ def _compare(
     b, dtype, (lanes, _, taps, stride) = result.builder, spec.dtype, window
     # Which output each lane holds. Stride 2 crosses 128-bit blocks only once, at the very end.
     order, half = list(range(lanes)), 64 // dtype.bits
-    if stride == 2 and lanes > 2 * half:
+    if stride == 2 and lanes > shuffle_block(b.target, dtype.bits):
         starts, sides = range(0, lanes // 2, half), (0, lanes // 2)
         order = [at + side + i for at in starts for side in sides for i in range(half)]
+
+    def load(start: Pointer, tap: int) -> Value:
+        rounds, phase = divmod(tap, stride)
+        start += rounds * stride * dtype.itemsize
+        if has_interleaved_access(b.target):
+            return load_dealt(start, dtype, lanes, stride)[phase]
+        vectors = [(start + n * lanes * dtype.itemsize).load(dtype, lanes) for n in range(stride)]
+        return pick(vectors, [o * stride + phase for o in order]).fenced()
+
     lines = [line.opaque() for line in lines]
     with b.overlapping_loop(low, high, lanes, high - lanes) as output:
         cells = []
         for line in lines:
             start = line + output * (stride * dtype.itemsize)
             (start + _PREFETCH_BYTES).prefetch(lanes * stride * dtype.itemsize)
-            for tap in taps:
-                elements = (tap - tap % stride + number * lanes for number in range(stride))
-                vectors = [(start + at * dtype.itemsize).load(dtype, lanes) for at in elements]
-                cells.append(pick(vectors, [o * stride + tap % stride for o in order]).fenced())
-        labels = pick([commonest(cells).fenced()], sorted(range(lanes), key=order.__getitem__))
+            cells += [load(start, tap) for tap in taps]
+        labels = pick([commonest(cells).fenced()], inverse(order))
         (result + output * dtype.itemsize).store(labels)
 
 
