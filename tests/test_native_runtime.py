@@ -1,10 +1,17 @@
 """Compiling, the cache, the loader and the thread pool, in few enough steps for an emulator."""
 
+import ctypes
 import os
 import platform
 
+import llvmlite.binding as llvm
 import pytest
 from processes import run
+
+from lanewise._runtime import compiler
+from lanewise._runtime.host import current_target
+from lanewise._runtime.stack_probe import add_stack_probe
+from lanewise._runtime.symbols import undefined_symbols
 
 POOL = """
 import os, sys
@@ -49,3 +56,30 @@ def test_compiled_and_cached_kernels_run_on_workers_and_after_a_fork(tmp_path):
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="uses glibc's rounding modes")
 def test_the_caller_s_rounding_mode_is_neither_used_nor_lost():
     run(ROUNDING.format(mode=ROUND_UPWARD[platform.machine()]))
+
+
+LARGE_FRAME = """
+define i64 @f() nounwind {
+  %frame = alloca [50000 x i64]
+  store volatile i64 42, ptr %frame
+  %result = load volatile i64, ptr %frame
+  ret i64 %result
+}
+"""
+
+
+def test_the_stack_probe_for_windows_returns_with_the_frame_intact():
+    """A function with no arguments is called in the same way on every system."""
+    target, context = current_target(), llvm.create_context()
+    machine = compiler.target_machine(target, f"{target.arch}-pc-windows-msvc-elf")
+    module = llvm.parse_assembly(LARGE_FRAME, context)
+    module.triple = machine.triple
+    assert undefined_symbols(machine.emit_object(module)) == ["__chkstk"]
+    add_stack_probe(module, context)
+    code = machine.emit_object(module)
+    assert undefined_symbols(code) == []
+    empty = llvm.parse_assembly("", context)
+    engine = llvm.create_mcjit_compiler(empty, compiler.target_machine(target), use_lmm=True)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    assert ctypes.CFUNCTYPE(ctypes.c_int64)(engine.get_function_address("f"))() == 42
