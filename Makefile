@@ -26,7 +26,8 @@ test-arm: build/arm/bin/python
 	$(ARM_PYTEST) $(ARM_TESTS:%=tests/test_%.py) -k "not neonx" $(ARGS)
 
 test-arm-quick: build/arm/bin/python
-	$(ARM_PYTEST) tests/test_native_runtime.py tests/test_same_bits.py -k "not float" $(ARGS)
+	$(ARM_PYTEST) tests/test_native_runtime.py \
+		"tests/test_same_bits.py::test_neon_has_the_bits_of_avx2[quick]" $(ARGS)
 
 build/arm/bin/python: tools/arm-python $(VENV)/ready
 	tools/arm-python build/arm $(BIN)/python

@@ -25,7 +25,11 @@ CASES = {
     if name != "random" and not (isinstance(case, RoutingCase) and case.gathers)
 }
 MODES = {
-    f"mode k2 {rank}-D {dtype}": ("mode_pool", [np.empty((128,) * rank, dtype)], {"size": [2] * rank})
+    f"mode k2 {rank}-D {dtype}": (
+        "mode_pool",
+        [np.empty((128,) * rank, dtype)],
+        {"size": [2] * rank},
+    )
     for rank, dtype in [(2, "uint8"), (2, "uint32"), (3, "uint16"), (3, "uint64")]
 }
 each_target = pytest.mark.parametrize("target", ["neon", "avx512"])

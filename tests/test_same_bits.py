@@ -2,11 +2,12 @@
 
 import os
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from activation_reference import GRADIENT_ULPS, REFERENCES, gradient_errors, value_errors
-from checks import FLOATS, assert_matches_reference, assert_same, assert_same_bits
+from checks import assert_matches_reference, assert_same, assert_same_bits
 from processes import run, start
 from samples import parts
 from target_calls import CALLS, activations, is_exact
@@ -20,12 +21,17 @@ results = [getattr(lw, op)(*arrays, **rest) for op, arrays, rest in pickle.loads
 path.write_bytes(pickle.dumps((lw.info()["target"], results)))
 """
 BASELINE_ULPS = 4
+# What CI has time to emulate, and the others.
+QUICK = {name: call for name, call in CALLS.items() if not name.endswith(", NHWC")}
+REST = {name: call for name, call in CALLS.items() if name not in QUICK}
 
 
 def results_on(target, calls, tmp_path, **options):
     """The inputs travel too, since NumPy's own functions differ between CPUs."""
     path = tmp_path / "calls"
-    sent = [(c.op, [c.inputs] if c.op == "concat" else c.inputs, c.arguments) for c in calls.values()]
+    sent = [
+        (c.op, [c.inputs] if c.op == "concat" else c.inputs, c.arguments) for c in calls.values()
+    ]
     path.write_bytes(pickle.dumps(sent))
     with start(RUN.format(path=str(path)), LANEWISE_TARGET=target, **options) as process:
         _, errors = process.communicate()
@@ -35,6 +41,11 @@ def results_on(target, calls, tmp_path, **options):
     return dict(zip(calls, results, strict=True))
 
 
+def without_payloads(x):
+    with np.errstate(invalid="ignore"):
+        return np.where(x != x, np.array(np.nan).astype(x.dtype), x)
+
+
 def assert_agree(call, ours, theirs):
     for a, b in zip(parts(ours), parts(theirs), strict=True):
         if not is_exact(call):
@@ -42,8 +53,7 @@ def assert_agree(call, ours, theirs):
         elif call.op.endswith(("max_pool", "min_pool")):
             assert_same(a, b)  # The sign of a zero is not promised.
         else:
-            with np.errstate(invalid="ignore"):  # Nor is the payload of a NaN.
-                assert_same_bits(*(np.where(v != v, np.array(np.nan).astype(v.dtype), v) for v in (a, b)))
+            assert_same_bits(without_payloads(a), without_payloads(b))
 
 
 def check_each(calls, check):
@@ -57,7 +67,7 @@ def check_each(calls, check):
 
 
 def test_the_calls_reach_every_operator():
-    assert {call.op for call in CALLS.values()} == {kernel.op for kernel in lw.kernels()}
+    assert {call.op for call in QUICK.values()} == {kernel.op for kernel in lw.kernels()}
 
 
 @pytest.fixture(scope="module")
@@ -70,13 +80,13 @@ def x86_python():
     return python
 
 
-@pytest.mark.parametrize(
-    "others", [None, *(dtype.name for dtype in FLOATS if dtype != "float32")], ids=lambda d: d or "core"
-)
-def test_neon_has_the_bits_of_avx2(others, x86_python, tmp_path):
-    calls = activations(others) if others else CALLS
-    expected = results_on("avx2", calls, tmp_path, python=x86_python)
-    check_each(calls, lambda name, call: assert_agree(call, call.call(), expected[name]))
+@pytest.mark.parametrize("part", ["quick", "rest", "float16", "bfloat16", "float64"])
+def test_neon_has_the_bits_of_avx2(part, x86_python, tmp_path):
+    calls = {"quick": QUICK, "rest": REST}.get(part) or activations(part)
+    with ThreadPoolExecutor() as pool:
+        pending = pool.submit(results_on, "avx2", calls, tmp_path, python=x86_python)
+        ours, theirs = {name: call.call() for name, call in calls.items()}, pending.result()
+    check_each(calls, lambda name, call: assert_agree(call, ours[name], theirs[name]))
 
 
 @pytest.mark.skipif("baseline" not in lw.info()["targets"], reason="needs an x86 CPU")

@@ -29,7 +29,9 @@ class Reducer(ABC):
     """Cells are lifted to states, states are combined, and a state is finished to a result."""
 
     is_associative = False  # Whether regrouping leaves every bit as it is.
-    shows_nan = False  # Whether inspecting a window's first part is as good as inspecting its cells.
+    shows_nan = (
+        False  # Whether inspecting a window's first part is as good as inspecting its cells.
+    )
 
     def __init__(self, reduction: Reduction, number: Value, scales: Scales, lanes: int) -> None:
         self.reduction = reduction
