@@ -10,7 +10,7 @@ import pytest
 from hot_loops import annotated_assembly, flaws, vector_loops
 from target_calls import unloaded_plan
 
-from benchmarks.cases import RoutingCase
+from benchmarks.cases import ArgmaxCase, PoolCase, RoutingCase
 from benchmarks.groups import GROUPS
 from benchmarks.libraries.lanewise import candidates
 from lanewise._core.target import TARGETS
@@ -35,12 +35,22 @@ MODES = {
 each_target = pytest.mark.parametrize("target", ["neon", "avx512"])
 
 
+def blank_inputs(case):
+    """Only their layouts matter, and the largest take seconds to fill."""
+    pool = getattr(case, "pool", case)
+    if isinstance(case, RoutingCase):
+        return [np.empty(pool.out_shape, dtype) for dtype in (pool.dtype, np.int64)]
+    if isinstance(case, PoolCase | ArgmaxCase):
+        return [np.empty(pool.shape, pool.dtype)]
+    return case.inputs()
+
+
 @functools.cache
 def plan_of(name):
     if name in MODES:
         return unloaded_plan(*MODES[name])
     case = CASES[name]
-    ((op, build),) = candidates(case, *case.inputs())
+    ((op, build),) = candidates(case, *blank_inputs(case))
     call = build().run
     arguments = dict(inspect.signature(call.func).bind(*call.args, **call.keywords).arguments)
     arrays = [key for key, value in arguments.items() if isinstance(value, np.ndarray)]
@@ -95,7 +105,7 @@ def test_no_hot_loop_spills_calls_or_takes_lanes_one_by_one(target):
         ("neon", "split 4 of 480x640x1 on axis 2 uint8", "ld4", "zip|uzp|tbl"),
         ("neon", "concat 2 of 250000x3 on axis 1 uint8", "ld3 zip1 st3", "tbl"),
         ("neon", "mode k2 2-D uint8", "ld2", "uzp|tbl"),
-        ("neon", "max_unpool of max k2 s2 4x64x128x128 NCHW", "st2", "zip|tbl"),
+        ("neon", "max_pool_grad of max k3 s2 p1 4x64x112x112 NCHW", "st2", "zip|tbl"),
         ("avx512", "mode k2 2-D uint32", "vperm[ti]2.*zmm", "vshufps|vpermpd"),
         ("avx512", "max_unpool of max k2 s2 4x64x128x128 NCHW", "vpcmp.*%k vperm[ti]2", "vpmovm2"),
         ("avx512", "max k3 s2 p1 4x64x112x112 NCHW", "vperm[ti]2ps.*zmm", "vshufps|vpermpd"),

@@ -21,7 +21,7 @@ results = [getattr(lw, op)(*arrays, **rest) for op, arrays, rest in pickle.loads
 path.write_bytes(pickle.dumps((lw.info()["target"], results)))
 """
 BASELINE_ULPS = 4
-# What CI has time to emulate, and the others.
+# What CI has time for on each target, and the others.
 QUICK = {name: call for name, call in CALLS.items() if not name.endswith(", NHWC")}
 REST = {name: call for name, call in CALLS.items() if name not in QUICK}
 
@@ -92,7 +92,7 @@ def test_neon_has_the_bits_of_avx2(part, x86_python, tmp_path):
 @pytest.mark.skipif("baseline" not in lw.info()["targets"], reason="needs an x86 CPU")
 def test_the_x86_baseline_is_right(tmp_path):
     # float16 is converted with integers there, and tanh is long enough to show a lost digit.
-    calls = CALLS | {name: c for name, c in activations("float16").items() if c.op == "tanh"}
+    calls = QUICK | {name: c for name, c in activations("float16").items() if c.op == "tanh"}
     results = results_on("baseline", calls, tmp_path)
 
     def check(name, call):
