@@ -61,7 +61,8 @@ def calls(draw, kernel, ops=("max", "min", "avg", "avg", "avg", "sum", "lp")):
     rank = pick(ranks)
     lengths = [int(rng.integers(1, 30 // rank**2 + 6)) for _ in range(rank - 1)]
     lengths.append(int(rng.integers(1, pick([longest, longest, longest // 4]) + 1)))
-    shape = (pick(planes), *lengths, pick(channels))
+    carries = kernel == "pool_rows" and rng.random() < 0.25
+    shape = (pick(planes), *lengths, 1 if carries else pick(channels))
     keywords = {"axes": tuple(range(1, rank + 1))}
     halves = kernel == "pool_pairs"
     op = pick(["avg", "avg", "avg", "sum"] if halves else ops)
@@ -79,8 +80,10 @@ def calls(draw, kernel, ops=("max", "min", "avg", "avg", "avg", "sum", "lp")):
             "padding": pick([0, "same", [rng.integers(0, k, 2).tolist() for k in sizes]]),
             "ceil_mode": pick([False, True, "keep"]),
         }
+        if halves or carries:
+            keywords["size"][-1] = 2 + carries
+            keywords["stride"][-1], keywords["dilation"][-1] = 2, 1
         if halves:
-            keywords["size"][-1], keywords["stride"][-1], keywords["dilation"][-1] = 2, 2, 1
             keywords |= {"padding": 0, "ceil_mode": False}
         try:
             reference.sliding_windows(shape, **keywords)

@@ -172,12 +172,21 @@ class Builder:
 
     @contextmanager
     def overlapping_loop(
-        self, start: Operand, stop: Value, step: int, last: Value
+        self,
+        start: Operand,
+        stop: Value,
+        step: int,
+        last: Value,
+        on_jump: Callable[[Value], None] = lambda counter: None,
     ) -> Iterator[Value]:
-        """As `loop`, but steps back to `last` where it would pass it. Other steps pay nothing."""
+        """As `loop`, but steps back to `last` where it would pass it. Other steps pay nothing.
+
+        `on_jump` comes before the first pass, and before one that has stepped back.
+        """
         counter, direct_stop = Variable(self.index(start)), minimum(stop, last + 1)
         with self.repeat_while(lambda: counter.value < stop):
             counter.value = minimum(counter.value, last)
+            on_jump(counter.value)
             with self.repeat_while(lambda: counter.value < direct_stop):
                 yield counter.value
                 counter.value += step

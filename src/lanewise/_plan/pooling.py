@@ -188,6 +188,6 @@ def _then(first: Runner, second: Runner) -> Runner:
 def register() -> None:
     for op in (*_ORDERED, *_SUMMED):
         dtypes = tuple(dtype.name for dtype in ((*NUMBERS, BOOL) if op in _ORDERED else NUMBERS))
-        for strategy in STRATEGIES:
+        for strategy in (s for s in STRATEGIES if op in _SUMMED or not s.only_sums):
             name, bind_one = f"pool_{strategy.name}", functools.partial(bind, strategy)
             registry.add(Kernel(op, "cpu", dtypes, strategy.layout, name, bind_one))

@@ -17,6 +17,7 @@ class Strategy(NamedTuple):
     fits: Callable[[Problem], bool]  # Whether it gives the right answer.
     suits: Callable[[Problem], bool]  # Whether it is likely to beat those further down.
     configure: Callable[[Problem], Launch]
+    only_sums: bool = False
 
 
 def _lanes(problem: Problem) -> int:
@@ -57,7 +58,7 @@ STRATEGIES = (
     Strategy(
         "pixels", "channels_last", small_windows.fits_pixels, _unrolling_suits, small_windows.pixels
     ),
-    Strategy("pairs", None, small_windows.fits_pairs, _always, small_windows.pairs),
+    Strategy("pairs", None, small_windows.fits_pairs, _always, small_windows.pairs, only_sums=True),
     Strategy("rows", None, small_windows.fits_rows, _rows_suit, small_windows.rows),
     Strategy("equal_runs", None, runs.fits_equal_runs, _runs_suit, runs.equal_runs),
     Strategy("planes", None, separable.fits_planes, _planes_suit, separable.planes),

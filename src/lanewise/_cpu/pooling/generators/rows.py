@@ -11,7 +11,7 @@ from typing import Any
 from lanewise._core.dtypes import I32, integer
 from lanewise._core.target import Target
 from lanewise._cpu.pooling.generators.blocks import Block, Blocks
-from lanewise._cpu.pooling.generators.cells import Source
+from lanewise._cpu.pooling.generators.cells import Running, Source
 from lanewise._cpu.pooling.generators.frame import Frame
 from lanewise._cpu.pooling.generators.strider import Strider
 from lanewise._cpu.pooling.problem import Spec
@@ -95,6 +95,14 @@ class _Rows:
         # The pixels that a group may load: what it needs, and the rest of its last vector.
         self.reach = self.group * self.window.stride + self.window.span - 1
         self.strider = Strider(self.reducer, self.window)
+        # Windows of 3 by 2 hand their shared column on in registers, which halves the loads.
+        has_plain_positions = spec.reduction.accumulator.is_float == spec.reduction.source.is_float
+        carries = (self.window.span, self.window.stride, self.channels) == (3, 2, 1)
+        carries &= self.window.dilation == 1 and (
+            has_plain_positions or not spec.reduction.index_type
+        )
+        identity = self.reducer.identity()
+        self.carried = [Running(self.reducer, identity) for _ in range(self.window.block * carries)]
 
     def generate(self) -> Any:
         frame, b, inner, group = self.frame, self.frame.b, self.inner, self.group
@@ -115,12 +123,31 @@ class _Rows:
                 maximum(block.first, self.middle_start),
                 minimum(block.last, self.middle_stop),
             )
-            with b.overlapping_loop(start, stop, group, self.last_inside) as output:
+            prime = functools.partial(self._prime, block)
+            with b.overlapping_loop(start, stop, group, self.last_inside, prime) as output:
                 self._group(block, output, None)
             if self.window.is_padded:
                 with b.when(block.last.equals(inner.total) & (self.middle_stop < inner.total)):
                     self._group(block, right.output, right)
         return frame.finish()
+
+    def _prime(self, block: Block, output: Value) -> None:
+        """Carries in the first column of a group that follows no other."""
+        if not self.carried:
+            return
+
+        def load(line: Source) -> Value:
+            cell = line.at(self.inner.start(output)).load(1)
+            return self.frame.locate(cell.splat(self.lanes), line)
+
+        for carried, state in zip(self.carried, self._down(block.lines, load), strict=True):
+            carried.state = state
+
+    def _down(self, lines: Sequence[Source], load: Callable[[Source], Value]) -> list[State]:
+        """For each output line, the state of some columns."""
+        if self.frame.reduction.index_type and len(self.window.sizes) == 2:
+            return [self.reducer.fold_in_order([*map(load, lines)])]
+        return self.blocks.merges(lines, lambda level: self.reducer.fold([*map(load, level)]))
 
     def _group(self, block: Block, output: Value, edge: _Edge | None) -> None:
         frame, window, channels = self.frame, self.window, self.channels
@@ -175,25 +202,18 @@ class _Rows:
         self, lines: Sequence[Source], edge: _Edge | None, inspect: Inspect
     ) -> Callable[[int], list[State]]:
         """Lines are reduced first, so that only one line's worth of vectors is shuffled."""
-        reducer, lanes, window, channels = self.reducer, self.lanes, self.window, self.channels
-
+        lanes, window, channels = self.lanes, self.window, self.channels
         last_base = (window.span - 1) // window.stride * window.stride * channels
-
-        def located(line: Source, base: int, offset: int) -> Value:
-            cells = self.strider.load(line.at(base), offset)
-            return self.frame.locate(cells, line, base, channels, self.strider.loaded(offset))
 
         @functools.cache
         def columns(base: int, offset: int) -> list[State]:
-            def load(level: Sequence[Source]) -> list[Value]:
-                cells = [located(line, base, offset) for line in level]
-                inspects = edge or base == last_base or not window.skims
-                return [*map(inspect, cells)] if inspects else cells
+            def load(line: Source) -> Value:
+                cells = self.strider.load(line.at(base), offset)
+                if edge or self.carried or base == last_base or not window.skims:
+                    inspect(cells)
+                return self.frame.locate(cells, line, base, channels, self.strider.loaded(offset))
 
-            if self.frame.reduction.index_type and len(window.sizes) == 2:
-                states = [reducer.fold_in_order(load(lines))]
-            else:
-                states = self.blocks.merges(lines, lambda level: reducer.fold(load(level)))
+            states = self._down(lines, load)
             return [edge.mask_state(base, offset, state) for state in states] if edge else states
 
         @functools.cache
@@ -202,6 +222,13 @@ class _Rows:
                 offsets = range(0, self.group * channels * window.stride, lanes)
                 return [columns(base, offset)[row] for offset in offsets]
 
-            return self.strider.merge_taps(line)
+            if edge or not self.carried:
+                return self.strider.merge_taps(line)
+            windows, last = self.strider.merge_carried(self.carried[row].state, line(1))
+            if self.frame.reduction.index_type:  # Positions count from the group's first cell.
+                passed = convert(2 * lanes * self.inner.index_step, last[1].dtype)
+                last = (last[0], last[1] - passed)
+            self.carried[row].state = last
+            return [windows]
 
         return lambda element: [row_states(row)[element // lanes] for row in range(window.block)]

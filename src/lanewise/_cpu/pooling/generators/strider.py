@@ -85,6 +85,20 @@ class Strider:
         fenced = [tuple(part.fenced() for part in state) for state in merged]
         return self._picked(fenced, inverse(self._dealing(len(merged) * self.lanes, stretches)))
 
+    def merge_carried(self, before: State, columns: list[State]) -> tuple[State, State]:
+        """Windows of 3 by 2, from their last two taps and the last tap of the group `before`.
+
+        Also returns this group's last tap.
+        """
+        places, lane_of = inverse(self._all(self.loaded, 2 * self.lanes)), inverse(self.order)
+        (second,), (third,) = (
+            self._picked(columns, [places[2 * output + phase] for output in self.order])
+            for phase in (0, 1)
+        )
+        earlier = [lane_of[output - 1] + self.lanes * (output > 0) for output in self.order]
+        (first,) = self._picked([before, third], earlier)
+        return self.reducer.merge([first, second, third]), third
+
     def in_order(self, values: State) -> State:
         if self.order == sorted(self.order):
             return values
