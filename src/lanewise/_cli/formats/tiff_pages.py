@@ -1,0 +1,186 @@
+"""The cells of a TIFF, read by the strips or tiles that a region needs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import imagecodecs  # noqa: F401  Without it, tifffile would blame the file for its compression.
+import numpy as np
+import tifffile
+
+from lanewise._cli.blocks import counts
+from lanewise._cli.cells import Block, Cells, InMemory, Rearranged, Shape
+from lanewise._cli.errors import require_length
+from lanewise._cli.formats.raw import Raw
+from lanewise._core.layout import Region, intersection, shape_of, within
+
+_PREVIEWS = ("thumbnail", "label", "macro", "overview")
+_PAGE_AXES = 5  # tifffile's: separate samples, depth, rows, columns, interleaved samples.
+
+
+class Stack(NamedTuple):
+    """One series, or several alike: appending pages one by one makes a series of each."""
+
+    parts: Sequence[Any]
+
+    @property
+    def page(self) -> Any:
+        return self.parts[0].keyframe
+
+    @property
+    def shape(self) -> Shape:
+        return (len(self.parts),) * (len(self.parts) > 1) + tuple(self.parts[0].shape)
+
+    @property
+    def letters(self) -> str:
+        return "I" * (len(self.parts) > 1) + str(self.parts[0].axes)
+
+
+class _Page(NamedTuple):
+    path: str
+    offsets: Sequence[int]
+    lengths: Sequence[int]
+    shape: Shape
+    segment: Shape
+    decode: Any
+    missing: Any  # The value of a tile that is not stored.
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[Any]:
+    """tifffile only logs a broken file, and goes on with the pages that it could find."""
+    faults: list[str] = []
+
+    def note(record: logging.LogRecord) -> bool:
+        # A private tag of an unknown type is common, and harmless.
+        if record.levelno >= logging.ERROR and "invalid data type" not in record.getMessage():
+            faults.append(record.getMessage())
+        return False
+
+    with contextlib.ExitStack() as cleanup:
+        logging.getLogger("tifffile").addFilter(note)
+        cleanup.callback(logging.getLogger("tifffile").removeFilter, note)
+        try:
+            file = cleanup.enter_context(tifffile.TiffFile(path))
+            if not (file.series and len(file.pages)):  # Counting them follows their whole chain.
+                faults.append("it has no image")
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:
+            faults.append(str(error))
+        if faults:
+            raise ValueError(f"it is truncated or damaged ({faults[0]})")
+        yield file
+
+
+def chosen(file: Any, series: int | None) -> Stack:
+    every = file.series
+    if series is not None:
+        if series >= len(every):
+            raise ValueError(f"--series must be below {len(every)}, the number of its images")
+        return Stack([every[series]])
+    rest = [s for s in every[1:] if not _is_preview(s)]
+    parts = [every[0], *rest]
+    kinds = {(s.shape, s.dtype, s.keyframe.shaped, s.keyframe.photometric) for s in parts}
+    if rest and (len(kinds) > 1 or every[0].kind not in ("shaped", "generic")):
+        shapes = ", ".join(f"{i}: {s.shape}" for i, s in enumerate(every[:4]))
+        more = ", ..." * (len(every) > 4)
+        raise ValueError(f"it holds {len(every)} images ({shapes}{more}); choose one with --series")
+    return Stack(parts)
+
+
+def _is_preview(series: Any) -> bool:
+    page = series.keyframe
+    return bool(page.is_reduced or page.is_mask or series.name.lower() in _PREVIEWS)
+
+
+def cells_of(path: Path, stack: Stack, series: int | None) -> Cells:
+    first, shape = stack.parts[0], stack.shape
+    if len(stack.parts) == 1 and first.dataoffset is not None and first.transform is None:
+        holder = stack.page.parent
+        dtype = first.dtype.newbyteorder(holder.byteorder)
+        return Raw.of(Path(holder.filehandle.path), first.dataoffset, shape, dtype)
+    pages = _pages(stack)
+    for holder, group in itertools.groupby(pages, lambda page: page.path):
+        ends = (sum(pair) for p in group for pair in zip(p.offsets, p.lengths, strict=True))
+        require_length(holder, max(ends))
+    leading = next((shape[:n] for n in range(len(shape)) if math.prod(shape[:n]) == len(pages)), ())
+    stored = (*leading, *stack.page.shaped)
+    long_axes = [axis for axis, length in enumerate(stored) if length > 1]
+    if [stored[axis] for axis in long_axes] != [n for n in shape if n > 1] or first.transform:
+        return InMemory.of(np.stack([part.asarray() for part in stack.parts]).reshape(shape))
+    grain = (1,) * len(leading) + _segment(stack.page)
+    segments = _Segments(stored, first.dtype, grain, path, series, path.stat().st_mtime_ns)
+    _pages_of(path, series, segments.version)  # Now, and not on every thread at once.
+    return Rearranged.of(segments, [long_axes.pop(0) if n > 1 else None for n in shape])
+
+
+@dataclass
+class _Segments(Cells):
+    """Its axes are those that number the pages, and then a page's five."""
+
+    path: Path
+    series: int | None
+    version: int
+
+    def read(self, region: Region) -> Block:
+        pages = _pages_of(self.path, self.series, self.version)
+        block = np.empty(shape_of(region), self.dtype)
+        numbers = np.arange(len(pages)).reshape(self.shape[:-_PAGE_AXES])[region[:-_PAGE_AXES]]
+        for position, number in np.ndenumerate(numbers):
+            _fill(block[position], region[-_PAGE_AXES:], pages[number])
+        return block
+
+
+def _fill(block: Block, region: Region, page: _Page) -> None:
+    grid = counts(page.shape, page.segment)
+    sides = zip(region, page.segment, strict=True)
+    with open(page.path, "rb") as file:
+        for position in itertools.product(
+            *(range(s.start // n, -(-s.stop // n)) for s, n in sides)
+        ):
+            index = int(np.ravel_multi_index(position, grid))
+            pairs = zip(position, page.segment, strict=True)
+            covered = tuple(slice(i * n, (i + 1) * n) for i, n in pairs)
+            shared = intersection(covered, region)
+            if page.offsets[index] and page.lengths[index]:
+                file.seek(page.offsets[index])
+                decoded = page.decode(file.read(page.lengths[index]), index)[0]
+                block[within(shared, region)] = decoded[np.newaxis][within(shared, covered)]
+            else:
+                block[within(shared, region)] = page.missing
+
+
+@functools.lru_cache(maxsize=1)
+def _pages_of(path: Path, series: int | None, version: int) -> list[_Page]:
+    """Each process lists the pages for itself, since decoders do not pickle."""
+    with tifffile.TiffFile(path) as file:
+        return _pages(chosen(file, series))
+
+
+def _pages(stack: Stack) -> list[_Page]:
+    pages = []
+    for page in itertools.chain.from_iterable(stack.parts):
+        if page is None:
+            raise ValueError("it is truncated: some of the planes that it lists are missing")
+        key = page.keyframe
+        decode = functools.partial(
+            key.decode, jpegtables=page.jpegtables, jpegheader=key.jpegheader
+        )
+        place = (page.parent.filehandle.path, page.dataoffsets, page.databytecounts)
+        pages.append(_Page(*place, key.shaped, _segment(key), decode, key.nodata))
+    return pages
+
+
+def _segment(page: Any) -> Shape:
+    if page.is_tiled:
+        return (1, page.tiledepth, page.tilelength, page.tilewidth, page.shaped[-1])
+    return (1, 1, page.rowsperstrip, page.imagewidth, page.shaped[-1])

@@ -1,0 +1,36 @@
+"""The values that options take."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def sizes(text: str) -> int | tuple[int, ...]:
+    """`2` or `1,2,2`."""
+    numbers = [_number(entry, 1, text, "2 or 1,2,2") for entry in text.split(",")]
+    return numbers[0] if len(numbers) == 1 else tuple(numbers)
+
+
+def padding(text: str) -> Any:
+    """`1`, `0,1,1`, `0:1` for before and after, or a name."""
+    if text.replace("_", "").isalpha():
+        return text
+    entries = [
+        tuple(_number(side, 0, text, "1, 0,1,1, 0:1,0:1 or same") for side in entry.split(":"))
+        for entry in text.split(",")
+    ]
+    if len(entries) == 1 and len(entries[0]) == 1:
+        return entries[0][0]
+    return [entry[0] if len(entry) == 1 else entry for entry in entries]
+
+
+def axes(text: str) -> tuple[int | str, ...]:
+    """`1,2`, `-2,-1` or `y,x`."""
+    entries = [entry.strip() for entry in text.split(",")]
+    return tuple(int(e) if e.removeprefix("-").isdecimal() else e for e in entries)
+
+
+def _number(entry: str, least: int, text: str, examples: str) -> int:
+    if not entry.strip().isdecimal() or int(entry) < least:
+        raise ValueError(f"{text!r} must be whole numbers, {least} or more, such as {examples}")
+    return int(entry)
