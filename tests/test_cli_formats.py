@@ -355,3 +355,26 @@ def test_a_truncated_chunk_or_header_of_a_zarr_is_refused(name):
         message = fails("pyramid {} out.zarr", name)
         assert name in message and "truncated" in message
         assert os.listdir() == [name]
+
+
+def test_an_ome_tiff_in_two_files_is_read_whole_and_neither_is_overwritten():
+    names = ["a.ome.tif", "b.ome.tif"]
+    planes = "".join(
+        f'<TiffData FirstZ="{z}" PlaneCount="1"><UUID FileName="{name}">{z}</UUID></TiffData>'
+        for z, name in enumerate(names)
+    )
+    sizes = 'SizeX="43" SizeY="37" SizeZ="2" SizeC="1" SizeT="1" DimensionOrder="XYZCT"'
+    for z, name in enumerate(names):
+        xml = f'<OME UUID="{z}"><Image><Pixels {sizes}>{planes}</Pixels></Image></OME>'
+        tifffile.imwrite(name, VOLUME[z], description=xml, metadata=None)
+    assert_same(result("a.ome.tif"), pooled(VOLUME[:2], (2, 2, 2)))
+    assert "it is the input" in fails("pool a.ome.tif b.ome.tif --overwrite")
+    os.remove("b.ome.tif")
+    assert "planes that it lists are missing" in fails("pool a.ome.tif out.npy")
+
+
+def test_a_transparent_colour_of_a_png_becomes_alpha():
+    PIL.Image.fromarray(LABELS).save("keyed.png", transparency=0)
+    expected = np.dstack([LABELS, np.uint8(255) * (LABELS != 0)])
+    assert_same(result("keyed.png", "--op avg"), pooled(expected, (2, 2, 1), "avg"))
+    assert "leave out --series" in fails("pool keyed.png out.npy --series 0")

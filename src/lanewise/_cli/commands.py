@@ -22,7 +22,6 @@ from lanewise._ops import settings
 from lanewise._runtime import cache as kernel_cache
 
 _CACHE_ENTRY = re.compile(r"([0-9a-f]{32}|draft-[0-9a-f]{16})" + re.escape(kernel_cache._SUFFIX))
-_TALKATIVE = ("asyncio", "distributed", "imagecodecs", "tifffile")
 _INTERRUPTED = 128 + signal.SIGINT
 
 
@@ -33,9 +32,6 @@ def _plain_speech() -> Iterator[None]:
         cleanup.enter_context(warnings.catch_warnings(action="ignore"))
         cleanup.callback(logging.disable, logging.root.manager.disable)
         logging.disable(logging.WARNING)
-        for logger in map(logging.getLogger, _TALKATIVE):
-            cleanup.callback(setattr, logger, "handlers", logger.handlers)
-            logger.handlers = [logging.NullHandler()]
         try:
             yield
         except CommandError as error:

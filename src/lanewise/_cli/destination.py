@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lanewise._cli.errors import blaming
 
-_ARRAY_MARKS = {".zarray", "zarr.json"}
-_METADATA = _ARRAY_MARKS | {".zgroup", ".zattrs", ".zmetadata", ".DS_Store"}
+_METADATA = {"zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata", ".DS_Store"}
 _CHUNK_NAME = re.compile(r"(c|\d+)(\.\d+)*")
 
 
 @contextlib.contextmanager
-def draft_of(output: Path, source: Path, *, is_folder: bool, overwrite: bool) -> Iterator[Path]:
+def draft_of(
+    output: Path, sources: Sequence[Path], *, is_folder: bool, overwrite: bool
+) -> Iterator[Path]:
     """Gives a path to write to, which becomes `output` if the body succeeds."""
     with blaming(output, "write"):
         place = output.resolve()
-        _require_apart(place, source)
+        for source in sources:
+            _require_apart(place, source)
         _require_free(place, is_folder, overwrite)
         workshop = place.with_name(f"{place.name[:50]}.partial-{os.urandom(4).hex()}")
         workshop.mkdir()
@@ -69,17 +72,19 @@ def _require_free(place: Path, is_folder: bool, overwrite: bool) -> None:
 
 
 def _first_stranger(folder: Path) -> Path | None:
-    """The first entry that is neither Zarr's metadata, nor a chunk, nor a Zarr of its own."""
-    names = set(os.listdir(folder))
-    for name in sorted(names - _METADATA):
+    """The first entry that is not Zarr's metadata, an array's chunk or a group's member."""
+    node = _node_type(folder)
+    for name in sorted(set(os.listdir(folder)) - _METADATA):
         entry = folder / name
-        if entry.is_dir() and _is_zarr(entry) and _is_zarr(folder):
+        if node == "group" and _node_type(entry):
             if stranger := _first_stranger(entry):
                 return stranger
-        elif not (names & _ARRAY_MARKS and _CHUNK_NAME.fullmatch(name)):
+        elif not (node == "array" and _CHUNK_NAME.fullmatch(name)):
             return entry
     return None
 
 
-def _is_zarr(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in (*_ARRAY_MARKS, ".zgroup"))
+def _node_type(folder: Path) -> str | None:
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        return str(json.loads((folder / "zarr.json").read_bytes())["node_type"])
+    return next((node for node in ("array", "group") if (folder / f".z{node}").is_file()), None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -52,6 +53,7 @@ class Description:
     colours: Colours = "plain"  # "inverted" is grey in which 0 is white.
     palette: Block | None = None  # The colour of each number, if the cells are such numbers.
     pooled: tuple[int, ...] = ()  # The axes, which hints at the meaning of unnamed ones.
+    companions: tuple[Path, ...] = ()  # Other files that hold some of the cells.
     # What only its own format understands, to be handed from its reader to its writer.
     extras: Mapping[str, Any] = field(default_factory=dict)
 

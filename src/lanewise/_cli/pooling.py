@@ -24,9 +24,10 @@ class Files(NamedTuple):
     output: Path
     overwrite: bool
 
-    def draft(self, written: formats.Format) -> AbstractContextManager[Path]:
+    def draft(self, written: formats.Format, read: Description) -> AbstractContextManager[Path]:
+        sources = [self.source, *read.companions]
         return destination.draft_of(
-            self.output, self.source, is_folder=written.is_folder, overwrite=self.overwrite
+            self.output, sources, is_folder=written.is_folder, overwrite=self.overwrite
         )
 
 
@@ -36,7 +37,7 @@ def pool(files: Files, choice: Choice, op: str, size: Any, **geometry: Any) -> N
     with blaming(files.source, "pool"):
         step = Step.of(choice.applied(described, size, most_guessed=2), op, size, **geometry)
     with (
-        files.draft(written) as draft,
+        files.draft(written, described) as draft,
         blaming(files.output, "write"),
         written.load().create(draft, step.result, step.block_for(source)) as target,
         workers.started(None) as run,
@@ -68,7 +69,7 @@ def pyramid(
         factors = positive_per_axis(factor, "factor", len(described.pooled))
         steps = list(_steps(described, method, factors, levels))
     with (
-        files.draft(written) as draft,
+        files.draft(written, described) as draft,
         blaming(files.output, "write"),
         workers.started(scheduler) as run,
     ):

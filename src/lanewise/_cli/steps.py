@@ -19,7 +19,7 @@ from lanewise._ops.plans import Plan, plan
 from lanewise._ops.specs import TensorSpec
 from lanewise._ops.windows import sliding_windows
 
-_COPIES = 3  # Of a block in a task's memory: encoded, decoded, and assembled.
+_COPIES = 4  # Of a block in a task's memory: itself, and its chunks on their way in or out.
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
@@ -21,6 +22,7 @@ from lanewise._runtime.threads import get_num_threads
 MEMORY_BYTES = 512 << 20  # For the blocks of all the local threads together.
 _CONNECT_SECONDS = 10
 _DRAIN_SECONDS = 60
+_M_ARENA_MAX, _ARENAS = -8, 2
 
 
 @dataclass
@@ -37,6 +39,7 @@ class Job:
 @contextlib.contextmanager
 def started(scheduler: str | None) -> Iterator[Callable[[Job], None]]:
     """Gives the function that runs a job."""
+    _share_heaps()
     with _connected(scheduler) as client, _progress_bars() as progress:
 
         def run(job: Job) -> None:
@@ -47,6 +50,12 @@ def started(scheduler: str | None) -> Iterator[Callable[[Job], None]]:
                 _on_cluster(job, lambda: progress.advance(bar), client)
 
         yield run
+
+
+def _share_heaps() -> None:
+    """glibc gives each thread a heap that hoards its freed blocks: 500 MB more on 64 cores."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(_M_ARENA_MAX, _ARENAS)
 
 
 def _progress_bars() -> Progress:

@@ -1,6 +1,6 @@
 """Finds the reader by a file's content, and the writer by its name.
 
-A format's module is imported only when it is needed. `read(path, series)` gives an `Image`.
+A format's module is imported only when it is needed. `read(path)` gives an `Image`.
 `create(path, description, block)` is a context that gives the `Cells` to fill a block at a time;
 it refuses at once what the format cannot hold.
 """
@@ -45,7 +45,10 @@ _LOOKALIKES = {
 
 def read(path: Path, series: int | None) -> Image:
     with blaming(path, "read"):
-        image: Image = _format_of(path).load().read(path.absolute(), series)
+        found, choice = _format_of(path), [] if series is None else [series]
+        if choice and found.module != "tiff":
+            raise ValueError("it is not a TIFF, so leave out --series")
+        image: Image = found.load().read(path.absolute(), *choice)
         if image.cells.dtype.kind not in "biuf":
             raise ValueError(f"its dtype is {image.cells.dtype}; only real numbers can be pooled")
         if not image.cells.shape:

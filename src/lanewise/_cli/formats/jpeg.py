@@ -15,7 +15,7 @@ from lanewise._cli.image import Description, Image
 _LONGEST_SIDE = 65500
 
 
-def read(path: Path, series: int | None) -> Image:
+def read(path: Path) -> Image:
     with pictures.opened(path) as picture:
         colours = "plain" if picture.mode == "L" else picture.mode.lower()
         return pictures.upright(picture, np.asarray(picture), colours=colours)

@@ -16,7 +16,7 @@ from lanewise._cli.formats.raw import Raw
 from lanewise._cli.image import Description, Image
 
 
-def read(path: Path, series: int | None) -> Image:
+def read(path: Path) -> Image:
     with path.open("rb") as file:
         is_first_version = npy.read_magic(file) == (1, 0)
         read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0

@@ -18,7 +18,7 @@ VERSION = "0.5"
 _KINDS: tuple[Kind, ...] = ("space", "time", "channel")
 
 
-def read(path: Path, series: int | None) -> Image:
+def read(path: Path) -> Image:
     """Takes an array, an image's group or one of its levels, or a group of just one of these."""
     node = _opened(path)
     if node is None:
@@ -34,7 +34,7 @@ def read(path: Path, series: int | None) -> Image:
     if len(members) != 1:
         listed = ", ".join(members[:8]) + ", ..." * (len(members) > 8) or "nothing"
         raise ValueError(f"it is a group that holds {listed}; give the path of one array or image")
-    return read(path / members[0], series)
+    return read(path / members[0])
 
 
 def _opened(path: Path) -> Any:

@@ -33,7 +33,7 @@ def opened(path: Path) -> Any:
     try:
         return PIL.Image.open(path)
     except PIL.UnidentifiedImageError as error:
-        raise ValueError("its header is truncated or damaged") from error
+        raise ValueError("its header is truncated, damaged or unsupported") from error
 
 
 def upright(picture: Any, pixels: Block, **details: Any) -> Image:

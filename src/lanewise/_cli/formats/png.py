@@ -1,4 +1,4 @@
-"""PNG. Pillow narrows 16-bit colour to 8 bits without a word, so libpng handles the pixels."""
+"""PNG. Pillow narrows 16-bit colour to 8 bits without a word, so libpng handles that."""
 
 from __future__ import annotations
 
@@ -13,8 +13,10 @@ from lanewise._cli.cells import Block, Cells, Shape
 from lanewise._cli.formats import pictures
 from lanewise._cli.image import Description, Image
 
+_BIT_DEPTH = 24  # Its place in the file.
 
-def read(path: Path, series: int | None) -> Image:
+
+def read(path: Path) -> Image:
     with pictures.opened(path) as picture:
         try:
             picture.verify()
@@ -27,7 +29,9 @@ def read(path: Path, series: int | None) -> Image:
             return pictures.upright(picture, np.asarray(picture), palette=_palette(picture))
         if picture.mode == "1" and not picture.has_transparency_data:
             return pictures.upright(picture, np.asarray(picture) != 0)
-        pixels = imagecodecs.png_decode(path.read_bytes())
+        content = path.read_bytes()
+        is_ordinary = content[_BIT_DEPTH] == 8 and "transparency" not in picture.info
+        pixels = np.asarray(picture) if is_ordinary else imagecodecs.png_decode(content)
         has_colour = pixels.ndim == 3 and pixels.shape[2] > 2
         return pictures.upright(picture, pixels, colours="rgb" if has_colour else "plain")
 

@@ -28,7 +28,7 @@ _PHOTOMETRICS: dict[Colours, str] = {
 _BIGTIFF_BYTES = 2**32 - 2**25
 
 
-def read(path: Path, series: int | None) -> Image:
+def read(path: Path, series: int | None = None) -> Image:
     with tiff_pages.opened(path) as file:
         stack = tiff_pages.chosen(file, series)
         cells, page = tiff_pages.cells_of(path, stack, series), stack.page
@@ -43,7 +43,14 @@ def read(path: Path, series: int | None) -> Image:
         # ImageJ stores any channel's display colours as a palette, but its cells are intensities.
         palette = None if file.is_imagej and _is_ramp(page.colormap) else _palette(page)
         extras = {"bilevel": cells.dtype == bool, "photometric": page.photometric}
-        return Image.of(cells, axes, colours=_colours(page), palette=palette, extras=extras)
+        return Image.of(
+            cells,
+            axes,
+            colours=_colours(page),
+            palette=palette,
+            companions=stack.files,
+            extras=extras,
+        )
 
 
 @contextlib.contextmanager
@@ -135,6 +142,8 @@ def _is_ramp(colormap: Block | None) -> bool:
 def _palette(page: Any) -> Block | None:
     if page.photometric != tifffile.PHOTOMETRIC.PALETTE or page.colormap is None:
         return None
+    if page.samplesperpixel > 1:
+        raise ValueError("a palette with an alpha channel is not supported; save it as RGBA")
     # Its entries have 16 bits, though some programs fill only the lower 8.
     table: Block = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
     return table.astype(np.uint8, order="C")

@@ -43,6 +43,12 @@ class Stack(NamedTuple):
     def letters(self) -> str:
         return "I" * (len(self.parts) > 1) + str(self.parts[0].axes)
 
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """An OME-TIFF can be spread over several."""
+        pages = self.parts[0] if self.parts[0].is_multifile else ()
+        return tuple(map(Path, {page.parent.filehandle.path for page in pages}))
+
 
 class _Page(NamedTuple):
     path: str
@@ -65,6 +71,10 @@ def opened(path: Path) -> Iterator[Any]:
             faults.append(record.getMessage())
         return False
 
+    def require_sound() -> None:
+        if faults:
+            raise ValueError(f"it is truncated or damaged ({faults[0]})")
+
     with contextlib.ExitStack() as cleanup:
         logging.getLogger("tifffile").addFilter(note)
         cleanup.callback(logging.getLogger("tifffile").removeFilter, note)
@@ -76,9 +86,9 @@ def opened(path: Path) -> Iterator[Any]:
             raise
         except Exception as error:
             faults.append(str(error))
-        if faults:
-            raise ValueError(f"it is truncated or damaged ({faults[0]})")
+        require_sound()
         yield file
+        require_sound()  # Some pages are parsed only when they are used.
 
 
 def chosen(file: Any, series: int | None) -> Stack:
@@ -162,7 +172,7 @@ def _fill(block: Block, region: Region, page: _Page) -> None:
 @functools.lru_cache(maxsize=1)
 def _pages_of(path: Path, series: int | None, version: int) -> list[_Page]:
     """Each process lists the pages for itself, since decoders do not pickle."""
-    with tifffile.TiffFile(path) as file:
+    with opened(path) as file:
         return _pages(chosen(file, series))
 
 
