@@ -12,7 +12,7 @@ from lanewise._cli import blocks, destination, formats, workers
 from lanewise._cli.axes import Choice
 from lanewise._cli.cells import Cells, Named
 from lanewise._cli.errors import CommandError, blaming
-from lanewise._cli.image import Description
+from lanewise._cli.image import Description, Image
 from lanewise._cli.steps import Step, copying
 from lanewise._ops.settings import VERSION
 from lanewise._ops.windows import positive_per_axis
@@ -24,6 +24,10 @@ class Files(NamedTuple):
     output: Path
     overwrite: bool
 
+    def read(self, op: str) -> Image:
+        workers.share_heaps()
+        return formats.read(self.source, self.series).prepared_for(op)
+
     def draft(self, written: formats.Format, read: Description) -> AbstractContextManager[Path]:
         sources = [self.source, *read.companions]
         return destination.draft_of(
@@ -33,7 +37,7 @@ class Files(NamedTuple):
 
 def pool(files: Files, choice: Choice, op: str, size: Any, **geometry: Any) -> None:
     written = formats.for_output(files.output)
-    source, described = formats.read(files.source, files.series).prepared_for(op)
+    source, described = files.read(op)
     with blaming(files.source, "pool"):
         step = Step.of(choice.applied(described, size, most_guessed=2), op, size, **geometry)
     with (
@@ -62,7 +66,7 @@ def pyramid(
     written = formats.named_by(files.output) or formats.OME_ZARR
     if not written.is_folder:
         raise CommandError(f"cannot write {files.output}: a pyramid is OME-Zarr; name it .zarr")
-    source, described = formats.read(files.source, files.series).prepared_for(method)
+    source, described = files.read(method)
     with blaming(files.source, "pool"):
         described = choice.applied(described, factor, most_guessed=3)
         described = replace(described, dtype=described.dtype.newbyteorder("="))

@@ -19,7 +19,7 @@ from lanewise._cli.errors import CommandError, blaming, cause
 from lanewise._core.layout import Region
 from lanewise._runtime.threads import get_num_threads
 
-MEMORY_BYTES = 512 << 20  # For the blocks of all the local threads together.
+MEMORY_BYTES = 384 << 20  # For the blocks of all the local threads together.
 _CONNECT_SECONDS = 10
 _DRAIN_SECONDS = 60
 _M_ARENA_MAX, _ARENAS = -8, 2
@@ -39,7 +39,6 @@ class Job:
 @contextlib.contextmanager
 def started(scheduler: str | None) -> Iterator[Callable[[Job], None]]:
     """Gives the function that runs a job."""
-    _share_heaps()
     with _connected(scheduler) as client, _progress_bars() as progress:
 
         def run(job: Job) -> None:
@@ -52,8 +51,11 @@ def started(scheduler: str | None) -> Iterator[Callable[[Job], None]]:
         yield run
 
 
-def _share_heaps() -> None:
-    """glibc gives each thread a heap that hoards its freed blocks: 500 MB more on 64 cores."""
+def share_heaps() -> None:
+    """glibc gives each thread a heap that hoards its freed blocks, so many cores would add up.
+
+    It settles on their number as the first threads allocate, so call this before a file is opened.
+    """
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
         libc.mallopt(_M_ARENA_MAX, _ARENAS)
 
