@@ -6,7 +6,6 @@ import struct
 import zlib
 from pathlib import Path
 
-import cv2
 import numcodecs
 import numpy as np
 import PIL.Image
@@ -131,8 +130,9 @@ def test_a_png_keeps_its_sixteen_bits(channels):
     succeeds("pool deep.PNG out.png")
     expected = pooled(x, (2, 2, 1))
     assert_same(result("out.png", "--size 1"), expected.squeeze())
-    by_opencv = cv2.imread("out.png", cv2.IMREAD_UNCHANGED).reshape(4, 5, -1)
-    assert_same(by_opencv[..., 2 * (channels > 2)], expected[..., 0])
+    with PIL.Image.open("out.png") as picture:  # Of colours, Pillow keeps only the upper bytes.
+        first = np.atleast_3d(picture)[..., 0]
+    np.testing.assert_array_equal(first, expected[..., 0] >> 8 * (channels > 1))
 
 
 @pytest.mark.parametrize("channels", [2, 3, 4])
@@ -378,3 +378,34 @@ def test_a_transparent_colour_of_a_png_becomes_alpha():
     expected = np.dstack([LABELS, np.uint8(255) * (LABELS != 0)])
     assert_same(result("keyed.png", "--op avg"), pooled(expected, (2, 2, 1), "avg"))
     assert "leave out --series" in fails("pool keyed.png out.npy --series 0")
+
+
+@pytest.mark.parametrize(
+    ("photometric", "extras"),
+    [("minisblack", [2]), ("minisblack", [0, 0, 0]), ("rgb", [0]), ("rgb", [1]), ("rgb", [2])],
+)
+def test_a_tiff_keeps_the_meaning_of_its_bands_and_its_orientation(photometric, extras):
+    x = noise((9, 11, len(extras) + (3 if photometric == "rgb" else 1)))
+    tags = {"photometric": photometric, "extrasamples": extras, "planarconfig": "contig"}
+    tifffile.imwrite("in.tif", x, extratags=[("Orientation", "H", 1, 4)], **tags)
+    succeeds("pool in.tif out.tif")
+    with tifffile.TiffFile("out.tif") as file:
+        page = file.pages[0]
+        assert_same(page.asarray(), pooled(x, (2, 2, 1)))
+        assert (page.photometric.name.lower(), list(page.extrasamples)) == (photometric, extras)
+        assert page.tags.valueof("Orientation") == 4
+
+
+@pytest.mark.parametrize("mode", ["LA", "RGBA"])
+def test_the_alpha_of_a_png_is_alpha_in_a_tiff(mode):
+    PIL.Image.fromarray(noise((9, 11, len(mode)))).save("in.png")
+    succeeds("pool in.png out.tif")
+    with PIL.Image.open("out.tif") as picture:
+        assert picture.mode == mode
+
+
+def test_colours_are_mixed_only_on_request():
+    PIL.Image.fromarray(PHOTO).save("in.png")
+    assert "holds channels" in fails("pyramid in.png out.zarr --factor 1,2,2")
+    assert_same(result("in.png", "--size 2,2,1"), pooled(PHOTO, (2, 2, 1)))
+    assert_same(result("in.png", "--size 3 --axes c"), PHOTO.max(2, keepdims=True))

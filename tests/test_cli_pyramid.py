@@ -134,6 +134,23 @@ def test_axes_are_named_and_ordered_as_the_format_requires(shape, options, facto
     assert places(image)[1][0] == [factors[axis] for axis in order]
 
 
+@pytest.mark.parametrize(
+    ("dimensions", "factors", "kinds"),
+    [
+        (["wavelength", "y", "x"], (1, 2, 2), ["channel", "space", "space"]),
+        (["member", "lat", "lon"], (1, 2, 2), ["channel", "space", "space"]),
+        (["dim_0", "dim_1", "dim_2"], (2, 2, 2), ["space"] * 3),
+    ],
+)
+def test_where_a_file_names_axes_of_space_no_other_is_pooled(dimensions, factors, kinds):
+    zarr.create_array("in.zarr", data=VOLUME, dimension_names=dimensions)
+    succeeds("pyramid in.zarr out.zarr --levels 2")
+    image = check(levels_of(VOLUME, factors, 2))
+    assert [(axis.name, axis.type) for axis in image.axes] == list(
+        zip(dimensions, kinds, strict=True)
+    )
+
+
 def test_a_line_gets_the_second_axis_that_the_format_requires():
     np.save("in.npy", VOLUME[0, 0])
     succeeds("pyramid in.npy out.zarr --levels 2")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -48,9 +48,12 @@ def _by_default(
     kinds = dict(enumerate(axis.kind for axis in described.axes))
     spatial = tuple(axis for axis, kind in kinds.items() if kind == "space")
     possible = tuple(axis for axis, kind in kinds.items() if kind in ("space", "unknown"))
+    if spatial:  # Then an axis with some other name, such as "wavelength", is not one of space.
+        possible = tuple(a for a in possible if a in spatial or not described.axes[a].name)
     if not isinstance(sizes, int):
         for candidates in (spatial, possible, tuple(kinds)):
             if len(candidates) == len(sizes):
+                _require_channels_apart(described, dict(zip(candidates, sizes, strict=True)))
                 return candidates
     if possible and (possible == spatial or len(possible) <= most_guessed):
         return possible
@@ -59,3 +62,12 @@ def _by_default(
         f"its shape is {described.shape}, and it does not say which of those axes are spatial; "
         f"pass --axes (such as {example}) or --layout (a letter for each axis; N and C are kept)"
     )
+
+
+def _require_channels_apart(described: Description, sizes: Mapping[int, int]) -> None:
+    for axis, size in sizes.items():
+        if size > 1 and described.axes[axis].kind == "channel":
+            raise ValueError(
+                f"axis {axis} of its shape {described.shape} holds channels, which a window of "
+                f"{size} would mix; give that axis 1, or list it in --axes if you mean to"
+            )

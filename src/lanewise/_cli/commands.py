@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import signal
+import subprocess
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -128,16 +129,22 @@ def info() -> None:
     """Shows the CPU, the target, the threads, the cache and the GPU."""
     with blaming("the settings", "use"):
         facts = settings.info()
+    if "gpu" not in facts:
+        facts["gpu"] = _gpu_names()
     for name, value in facts.items():
-        click.echo(f"{name + ':':{max(map(len, facts)) + 2}}{_shown(value)}")
+        shown = ", ".join(value) if isinstance(value, list) else value
+        click.echo(f"{name + ':':{max(map(len, facts)) + 2}}{shown or 'none'}")
 
 
-def _shown(value: object) -> str:
-    if isinstance(value, dict):
-        value = [f"{name} {_shown(entry)}" for name, entry in value.items()]
-    if isinstance(value, list | tuple):
-        return ", ".join(map(_shown, value)) or "none"
-    return "none" if value is None else str(value)
+def _gpu_names() -> list[str]:
+    """Asks the tool that comes with NVIDIA's driver, so it needs no extra."""
+    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    try:
+        return subprocess.check_output(
+            query, stderr=subprocess.DEVNULL, text=True, timeout=10
+        ).splitlines()
+    except (OSError, subprocess.SubprocessError):
+        return []
 
 
 @lanewise.group()

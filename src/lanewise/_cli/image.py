@@ -15,8 +15,8 @@ Kind: TypeAlias = Literal["space", "time", "channel", "other", "unknown"]
 Colours: TypeAlias = Literal["plain", "inverted", "rgb", "cmyk", "other"]
 
 _MEANINGS: dict[str, tuple[str, Kind]] = {
-    **dict.fromkeys(("x", "w", "width"), ("x", "space")),
-    **dict.fromkeys(("y", "h", "height"), ("y", "space")),
+    **dict.fromkeys(("x", "w", "width", "col", "column", "lon", "longitude"), ("x", "space")),
+    **dict.fromkeys(("y", "h", "height", "row", "lat", "latitude"), ("y", "space")),
     **dict.fromkeys(("z", "d", "depth"), ("z", "space")),
     **dict.fromkeys(("t", "time"), ("t", "time")),
     **dict.fromkeys(("c", "channel", "channels", "band"), ("c", "channel")),

@@ -131,6 +131,8 @@ def _arrangement(
         return [index for index, axis in enumerate(axes) if axis.kind in kinds]
 
     unknown = sorted(of_kind("unknown"), key=lambda index: (index in pooled, index), reverse=True)
+    if len(of_kind("space")) > 1:  # Beside these, only pooling shows a named axis to be of space.
+        unknown = [index for index in unknown if index in pooled or not axes[index].name]
     space = sorted(of_kind("space") + unknown[: max(3 - len(of_kind("space")), 0)])
     ranks = {"time": 0, "channel": 2}
     others = sorted(set(range(len(axes))) - set(space), key=lambda i: ranks.get(axes[i].kind, 1))

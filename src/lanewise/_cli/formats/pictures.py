@@ -42,6 +42,8 @@ def upright(picture: Any, pixels: Block, **details: Any) -> Image:
     turned = (pixels.swapaxes(0, 1) if swaps else pixels)[::down, ::across]
     axes = [Axis.called(name) for name in "yxc"[: pixels.ndim]]
     extras = {"icc": picture.info.get("icc_profile"), "bilevel": pixels.dtype == bool}
+    if pixels.shape[2:] == (2,):
+        extras["extrasamples"] = ("UNASSALPHA",)  # What TIFF calls the alpha beside a grey.
     return Image.of(InMemory.of(np.ascontiguousarray(turned)), axes, extras=extras, **details)
 
 

@@ -42,7 +42,12 @@ def read(path: Path, series: int | None = None) -> Image:
                 axes[index] = axes[index]._replace(scale=float(scale), unit=units.name_of(unit))
         # ImageJ stores any channel's display colours as a palette, but its cells are intensities.
         palette = None if file.is_imagej and _is_ramp(page.colormap) else _palette(page)
-        extras = {"bilevel": cells.dtype == bool, "photometric": page.photometric}
+        extras = {
+            "bilevel": cells.dtype == bool,
+            "photometric": page.photometric,
+            "extrasamples": page.extrasamples,
+            "orientation": page.tags.valueof("Orientation"),
+        }
         return Image.of(
             cells,
             axes,
@@ -59,12 +64,8 @@ def create(
 ) -> Iterator[Cells]:
     if len(described.shape) < 2 or 0 in described.shape:
         raise ValueError(f"TIFF cannot hold shape {described.shape}; write .npy or .zarr instead")
-    letters, axes, shape, dtype = (
-        _letters(described),
-        described.axes,
-        described.shape,
-        described.dtype,
-    )
+    axes, shape, dtype = described.axes, described.shape, described.dtype
+    letters = _letters(described)
     fits_ome = dtype.name in _OME_DTYPES and len(set(letters) & set(_OME_LETTERS)) == len(letters)
     if as_ome and not fits_ome:
         raise ValueError(
@@ -77,6 +78,8 @@ def create(
         "ome": is_ome,
         "metadata": {"axes": letters} | (_ome_metadata(letters, axes) if is_ome else {}),
     }
+    if orientation := described.extras.get("orientation"):
+        options["extratags"] = [("Orientation", "H", 1, orientation, False)]
     if dtype.kind == "b":  # Bits are packed, so they cannot be written in place.
         with npy.create(path.with_suffix(".cells"), Description(shape, dtype, ()), shape) as cells:
             yield cells
@@ -170,7 +173,10 @@ def _colour_options(described: Description, letters: str) -> dict[str, Any]:
     samples = described.shape[letters.index("S")] if "S" in letters else 1
     if samples == 1:
         return {"photometric": photometric}
+    if described.colours == "plain" and samples in (3, 4) and "photometric" not in described.extras:
+        photometric = "RGB"  # By custom, unless a TIFF has said that they are separate bands.
     return {
-        "photometric": "RGB" if described.colours == "plain" and samples in (3, 4) else photometric,
+        "photometric": photometric,
+        "extrasamples": described.extras.get("extrasamples") or None,
         "planarconfig": "CONTIG" if letters.endswith("S") else "SEPARATE",
     }
