@@ -216,6 +216,20 @@ def test_an_ome_zarrs_axes_units_and_place_are_carried_over(version, path):
     assert places(check([expected], "padded.ome.zarr")) == [([60, 2, 4], [0, 20, -4])]
 
 
+@pytest.mark.parametrize("scale", [[2, 3], [1], [1, math.nan], [1, "2"], [None, 1]])
+def test_metadata_that_was_edited_by_hand_is_read_or_explained(scale):
+    axes = [{"name": "y", "type": "Space "}, {"name": "x", "type": "space"}]
+    level = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": scale}]}
+    notes = {"multiscales": [{"axes": axes, "datasets": [level]}]}
+    zarr.create_group("in.zarr", zarr_format=2, attributes=notes).create_array("0", data=VOLUME[0])
+    line = "pyramid in.zarr out.zarr --levels 2"
+    if scale == [2, 3]:
+        succeeds(line)
+        assert places(check(levels_of(VOLUME[0], (2, 2), 2)))[1][0] == [4, 6]
+    else:
+        assert "must be 2 finite numbers" in fails(line)
+
+
 def test_a_pyramid_from_the_first_release_still_opens():
     shutil.unpack_archive(DATA / "pyramid_ome_0.5.zip", "old.zarr")
     expected = levels_of(np.arange(105, dtype="uint16").reshape(3, 5, 7), (2, 2, 2), 3)
@@ -269,6 +283,8 @@ def test_a_scheduler_that_does_not_answer_is_one_line(monkeypatch):
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
         assert address in fails(f"pyramid in.npy out.zarr --scheduler {address}")
+    assert "missing port" in fails("pyramid in.npy out.zarr --scheduler 127.0.0.1")
+    assert "unknown address scheme" in fails("pyramid in.npy out.zarr --scheduler nonsense://")
     assert os.listdir() == ["in.npy"]
 
 

@@ -71,8 +71,10 @@ def _connected(scheduler: str | None) -> Iterator[Any]:
         yield None
         return
     from distributed import Client
+    from distributed.comm import resolve_address
 
     with blaming(f"the scheduler at {scheduler}", "reach"):
+        resolve_address(scheduler)  # A client that meets a malformed one hangs as it is collected.
         client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
     with client:
         yield client

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -68,7 +69,7 @@ def _level(folder: Path, group: Any, name: str | None) -> Image | None:
 def _axis(entry: str | Mapping[str, Any]) -> Axis:
     if isinstance(entry, str):
         return Axis.called(entry)
-    kind = entry.get("type") or Axis.called(entry["name"]).kind
+    kind = (entry.get("type") or Axis.called(entry["name"]).kind).strip().lower()
     return Axis(entry["name"], kind if kind in _KINDS else "other", entry.get("unit"))
 
 
@@ -77,7 +78,11 @@ def _transformed(axes: Sequence[Axis], step: Mapping[str, Any]) -> list[Axis]:
         return list(axes)
     if step["type"] not in ("scale", "translation") or step["type"] not in step:
         raise ValueError(f"its coordinate transformation is not supported: {dict(step)}")
-    pairs = zip(axes, step[step["type"]], strict=True)
+    numbers = step[step["type"]]
+    are_finite = all(isinstance(n, int | float) and math.isfinite(n) for n in numbers)
+    if len(numbers) != len(axes) or not are_finite:
+        raise ValueError(f"its {step['type']} is {numbers}, and must be {len(axes)} finite numbers")
+    pairs = zip(axes, numbers, strict=True)
     if step["type"] == "scale":
         return [a._replace(scale=a.scale * n, translation=a.translation * n) for a, n in pairs]
     return [a._replace(translation=a.translation + n) for a, n in pairs]
