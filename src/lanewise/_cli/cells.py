@@ -86,7 +86,7 @@ class Recoloured(Cells):
         ndim = len(self.stored.shape)
         numbers = self.stored.read(region[:ndim])
         colours: Block = self.table[numbers.astype(np.uint8) if numbers.dtype == bool else numbers]
-        return colours[(..., *region[ndim:])]
+        return colours[(slice(None),) * ndim + region[ndim:]]
 
 
 @dataclass

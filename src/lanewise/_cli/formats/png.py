@@ -46,7 +46,7 @@ def _palette(picture: PIL.Image.Image) -> Block:
     mode = "RGBA" if picture.has_transparency_data else "RGB"
     every_number = picture.crop((0, 0, 256, 1))
     every_number.frombytes(bytes(range(256)))
-    return np.array(every_number.convert(mode))[0]
+    return np.array(every_number.convert(mode)).reshape(256, len(mode))
 
 
 def _save(path: Path, pixels: Block, described: Description) -> None:
