@@ -1,0 +1,122 @@
+"""Defines `torch.ops.lanewise`, which the public functions call and `torch.compile` traces.
+
+Each operator has a twin in PyTorch, with the same schema. The twin gives its shapes and strides
+under tracing, raises its errors, and runs whatever we have no kernel or derivative for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from lanewise.torch import _dispatcher
+from lanewise.torch._derivatives import RECORDERS
+from lanewise.torch._formulas import GRADIENTS
+from lanewise.torch._routes import Route
+from lanewise.torch._translations import ATEN, FLOATS, FORMULAS, Translation, memory_order
+
+ops = torch.ops.lanewise
+_library = torch.library.Library("lanewise", "DEF")
+_UNARY = "(Tensor self) -> Tensor"
+
+
+def call(ours: Callable[..., Any], theirs: Callable[..., Any], *arguments: Any) -> Any:
+    """If `ours` refuses the arguments, the error is that of PyTorch's function `theirs`."""
+    try:
+        return ours(*arguments)
+    except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
+        refusal = error
+    theirs(*arguments)
+    raise refusal
+
+
+def _define(
+    name: str,
+    parameters: str,
+    translate: Callable[..., Translation],
+    twin: Callable[..., Any],
+    allocate: Callable[..., Any] | None = None,
+) -> None:
+    """`allocate` gives the result's strides, where the twin's cannot be relied on."""
+    _library.define(name + parameters, tags=torch.Tag.pt2_compliant_tag)
+    operator, route = getattr(ops, name).default, Route(translate, parameters)
+    record, is_in_place = RECORDERS.get(name), name.endswith("_")
+
+    def by_twin(keys: Any, *arguments: Any) -> Any:
+        result = twin(*arguments)
+        return result if allocate is None else allocate(*arguments).copy_(result)
+
+    def by_kernel(keys: Any, *arguments: Any) -> Any:
+        plan, tensors = route.find(arguments)
+        if plan is None or (result := plan.run(tensors)) is None:
+            result = by_twin(keys, *arguments)
+        if is_in_place:
+            torch.autograd.graph.increment_version(result)
+        return result
+
+    def by_gpu_kernel(keys: Any, *arguments: Any) -> Any:
+        devices = {tensor.device for tensor in route.separate(arguments)[0]}
+        return (by_kernel if len(devices) == 1 else by_twin)(keys, *arguments)
+
+    def by_autograd(keys: Any, *arguments: Any) -> Any:
+        tensors, _ = route.separate(arguments)
+        if _dispatcher.has_tangent(tensors):
+            return twin(*arguments)
+        if _dispatcher.records_gradient(tensors):
+            is_ours = tensors[0].dtype in FLOATS and tensors[0].layout == torch.strided
+            return record(*arguments) if record and is_ours else twin(*arguments)
+        with _dispatcher.below_autograd():
+            is_plain = _dispatcher.is_plain(keys)
+            return by_kernel(keys, *arguments) if is_plain else operator(*arguments)
+
+    def by_transform(keys: Any, *arguments: Any) -> Any:
+        return twin(*arguments)
+
+    kernels = {
+        "CPU": by_kernel,
+        "CUDA": by_gpu_kernel,
+        "CompositeExplicitAutograd": by_twin,  # Other devices, and sparse and quantized tensors.
+        "Autograd": by_autograd,
+        "FuncTorchDynamicLayerFrontMode": by_transform,  # All of `torch.func`.
+        "Batched": by_transform,  # `is_grads_batched=True`.
+    }
+    for key, kernel in kernels.items():
+        _dispatcher.register(_library, name, key, kernel)
+    torch.library.register_fake(operator, allocate or twin, lib=_library)
+    for device in ("cpu", "cuda"):
+        # Of these operators, autocast promotes the pieces of `cat` and widens the others.
+        if name != "cat" and _dispatcher.has_kernel(name, f"Autocast{device.upper()}"):
+            torch.library.register_autocast(operator, device, torch.float32, lib=_library)
+
+
+def _like_second(dy: Any, second: Any, *_: Any) -> Any:
+    return torch.empty_like(second, dtype=dy.dtype)
+
+
+def _unpooled(y: Any, indices: Any, size: Sequence[int]) -> Any:
+    """PyTorch's kernel keeps channels last, though its account of it for tracing does not."""
+    shape = (*y.shape[:-2], *size)
+    return torch.empty_permuted(shape, memory_order(y), dtype=y.dtype, device=y.device)
+
+
+def _define_all() -> None:
+    for name, translate in ATEN.items():
+        twin = getattr(torch.ops.aten, name).default
+        allocate = _unpooled if name == "max_unpool2d" else None
+        _define(name, _dispatcher.parameters(name), translate, twin, allocate)
+    _define("softsign", _UNARY, FORMULAS["softsign"], torch.nn.functional.softsign)
+    for name, twin in GRADIENTS.items():
+        _define(name, _gradient_parameters(name), FORMULAS[name], twin, _like_second)
+
+
+def _gradient_parameters(name: str) -> str:
+    if name == "max_unpool_grad":
+        return "(Tensor dy, Tensor indices, int rank) -> Tensor"
+    forward = name.removesuffix("_grad")
+    parameters = _UNARY if forward == "softsign" else _dispatcher.parameters(forward)
+    return "(Tensor dy, " + parameters.removeprefix("(")
+
+
+_define_all()

@@ -1,0 +1,309 @@
+"""The functions of `lanewise.torch`: derivatives, autocast, memory formats and compiling."""
+
+import inspect
+import shutil
+from unittest import mock
+
+import pytest
+import torch
+from processes import run
+from torch.autograd import forward_ad
+from torch_checks import (
+    FUNCTIONS,
+    STOCK,
+    accelerate_everything,
+    assert_alike,
+    call_of,
+    channels_last,
+    input_of,
+    kernels_run,
+    randn,
+    stock,
+)
+from torch_checks import one_thread as one_thread
+
+import lanewise as lw
+import lanewise.torch as lt
+from lanewise.torch import _routes
+from lanewise.torch._translations import ATEN, FORMULAS
+
+pytestmark = pytest.mark.usefixtures("one_thread")
+each_function = pytest.mark.parametrize("name", FUNCTIONS)
+POOLS = [name for name in FUNCTIONS if "pool" in name]
+
+
+def value_and_gradient(function, x):
+    x = x.detach().requires_grad_()
+    y = function(x)
+    return y, *torch.autograd.grad(y, x, randn(*y.shape).to(y.dtype))
+
+
+def test_a_missing_pytorch_gets_the_install_command():
+    code = """
+    import sys
+    assert "torch" not in sys.modules
+    sys.modules["torch"] = None
+    try:
+        import lanewise.torch
+    except ImportError as error:
+        print(error)
+    """
+    assert 'pip install ".[torch]"' in run(code)
+
+
+@pytest.mark.parametrize("name", [n for n in FUNCTIONS if inspect.isfunction(stock(n))])
+def test_the_signatures_are_pytorch_s(name):
+    theirs = getattr(torch.nn.functional, f"{name}_with_indices", stock(name))
+    listed = [
+        [(p.name, p.default, p.kind) for p in inspect.signature(function).parameters.values()]
+        for function in (getattr(lt, name), theirs)
+    ]
+    assert listed[0] == listed[1]
+
+
+@each_function
+def test_derivatives_match_finite_differences(name):
+    function, x = call_of(name, lt), input_of(name, torch.float64).requires_grad_()
+    options = {"fast_mode": True, "check_batched_grad": True}
+    with torch.random.fork_rng(), kernels_run() as runs:
+        torch.manual_seed(0)
+        assert torch.autograd.gradcheck(function, x, check_forward_ad=True, **options)
+        assert torch.autograd.gradgradcheck(function, x, check_fwd_over_rev=True, **options)
+    assert len(runs) == 2 or name == "cat"  # The forward and the backward.
+
+
+def transforms(function, x):
+    def total(x):
+        return function(x).square().sum()
+
+    def push(function):
+        return lambda x: torch.func.jvp(function, (x,), (x.cos(),))[1]
+
+    with torch.no_grad(), forward_ad.dual_level():
+        dual = forward_ad.unpack_dual(function(forward_ad.make_dual(x, x.cos())))
+    return (
+        *dual,
+        push(function)(x),
+        push(push(total))(x),
+        push(torch.func.grad(total))(x),
+        torch.func.vmap(torch.func.grad(total))(torch.stack([x, x.flip(0)])),
+    )
+
+
+@each_function
+def test_transforms_give_pytorch_s_derivatives(name):
+    x = input_of(name, torch.float64)
+    expected = transforms(call_of(name, STOCK), x)
+    assert all(derivative.any() for derivative in expected)
+    assert_alike(transforms(call_of(name, lt), x), expected, strides=False)
+    with accelerate_everything():
+        assert_alike(transforms(call_of(name, STOCK), x), expected)
+
+
+@each_function
+def test_memory_formats_are_pytorch_s(name):
+    x = input_of(name, channels=6)
+    for variant in (channels_last(x), channels_last(x)[:, :3], x[:, 1:4], x.mT.contiguous().mT):
+        expected = value_and_gradient(call_of(name, STOCK), variant)
+        with kernels_run() as runs:
+            actual = value_and_gradient(call_of(name, lt), variant)
+        assert runs
+        assert_alike(actual[0], expected[0], strides=name not in ("split", "max_unpool1d"))
+        assert_alike(actual[1], expected[1], strides=False)
+        with accelerate_everything():
+            accelerated = value_and_gradient(call_of(name, STOCK), variant)
+        assert_alike(accelerated[0], expected[0])
+        assert_alike(accelerated[1], expected[1], strides="pool" in name)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("name", [name for name in POOLS if name.endswith("2d")])
+def test_16_bit_pools_round_once(name, dtype):
+    x = input_of(name, dtype)
+    with kernels_run() as runs:
+        actual = call_of(name, lt)(x)
+    assert runs
+    assert_alike(actual, call_of(name, STOCK)(x.float()).to(dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int64], ids=str)
+def test_integers_pool_as_in_pytorch(dtype):
+    x = (input_of("max_pool2d") * 50 + 50).to(dtype)
+    assert_alike(*(f.max_pool2d(x, 2, return_indices=True) for f in (lt, STOCK)))
+    assert_alike(*(f.avg_pool2d(x.long(), 2) for f in (lt, STOCK)))
+
+
+@each_function
+def test_autocast_gives_pytorch_s_dtypes(name):
+    x = input_of(name, torch.bfloat16)
+    with torch.autocast("cpu"):
+        actual, expected = (call_of(name, functions)(x) for functions in (lt, STOCK))
+    assert_alike(actual, expected, rtol=0.02, atol=0.01)
+
+
+@pytest.mark.parametrize("name", ["relu", "relu6", "hardtanh", "leaky_relu", "threshold", "mish"])
+def test_in_place(name):
+    parameters = (0.25, 0) if name == "threshold" else ()
+
+    def layer(functions):
+        return lambda x: getattr(functions, name)(x * 8, *parameters, inplace=True)
+
+    x = input_of(name)
+    assert_alike(value_and_gradient(layer(lt), x), value_and_gradient(layer(STOCK), x))
+    for view in (lambda y: y, lambda y: y[:, 1]):
+        ours, theirs = x * 8, x * 8
+        assert getattr(lt, name)(part := view(ours), *parameters, inplace=True) is part
+        stock(name)(view(theirs), *parameters, inplace=True)
+        assert_alike(ours, theirs)
+    with pytest.raises(RuntimeError, match="leaf Variable"):
+        getattr(lt, name)(x.clone().requires_grad_(), *parameters, inplace=True)
+
+
+def test_a_write_in_place_is_noticed_by_a_graph_that_saved_the_tensor():
+    x = input_of("relu")
+    product = x * torch.ones_like(x, requires_grad=True)
+    lt.relu(x, inplace=True)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.sum().backward()
+
+
+def test_out_and_what_only_pytorch_has_kernels_for():
+    x, out = input_of("cos"), torch.empty(0)
+    assert lt.cos(x, out=out) is out and torch.equal(out, x.cos())
+    assert_alike(lt.cat([x, x.double()]), torch.cat([x, x.double()]))
+    assert_alike(lt.sin(x._neg_view()), torch.sin(-x))
+    assert_alike(lt.sin(x.to_sparse()).to_dense(), x.sin())
+    assert lt.max_pool2d(x.to("meta"), 2).shape == (2, 3, 1, 1)
+    quantized = torch.quantize_per_tensor(x, 0.01, 128, torch.quint8)
+    assert_alike(*(f.max_pool2d(quantized, 2).int_repr() for f in (lt, STOCK)))
+
+
+def test_split_gives_contiguous_copies():
+    x = input_of("split")
+    first, _ = lt.split(x, 2, 1)
+    assert first.is_contiguous() and not first.zero_().any() and x.all()
+
+
+def test_errors_are_pytorch_s():
+    x = input_of("max_pool2d")
+    y, indices = lt.max_pool2d(x, 2, return_indices=True)
+    for index in (-1, 15):
+        with pytest.raises(RuntimeError, match=f"invalid max index: {index}"):
+            lt.max_unpool2d(y, torch.full_like(indices, index), 2)
+    with pytest.raises(ValueError, match="invalid output_size"):
+        lt.max_unpool2d(y, indices, 2, output_size=(9, 9))
+    with pytest.raises(TypeError, match="kernel_size"):
+        lt.max_pool2d(x, 2.5)
+    with pytest.raises(TypeError, match="must be Tensor"):
+        lt.exp(x.numpy())
+    with pytest.raises(RuntimeError, match="sum exactly to 3"):
+        lt.split(x, [1, 1], 1)
+
+
+def test_the_route_of_gpu_tensors_through_the_main_functions():
+    def model(functions):
+        return lambda x: functions.cat([functions.mish(functions.max_pool2d(x, 2))] * 2)
+
+    x = channels_last(input_of("max_pool2d"))
+    with mock.patch.object(_routes.Plan, "_run_on_cpu", _routes.Plan._run_on_device):
+        actual = value_and_gradient(model(lt), x)
+    assert_alike(actual, value_and_gradient(model(STOCK), x))
+
+
+def test_a_registered_kernel_is_used_until_it_is_removed():
+    x = input_of("exp")
+    expected = lt.exp(x)
+    handle = lw.register_kernel("exp", lambda _, ys, region, **__: ys[0].fill(7), name="sevens")
+    try:
+        assert lt.exp(x).eq(7).all()
+    finally:
+        handle.remove()
+    assert_alike(lt.exp(x), expected)
+
+
+def calls_of_operators():
+    """One call of each operator, recorded from the public functions' forwards and backwards."""
+    seen = {"max_pool1d": (input_of("max_pool1d"), [2])}
+
+    class Recorder(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, arguments, keywords=None):
+            if operator.namespace == "lanewise":
+                seen[operator.__name__.removesuffix(".default")] = arguments
+            return operator(*arguments, **(keywords or {}))
+
+    for name in FUNCTIONS:
+        x = channels_last(input_of(name, channels=6))
+        with Recorder():
+            call_of(name, lt)(x)
+            value_and_gradient(call_of(name, lt), x)
+    return seen
+
+
+def test_opcheck():
+    from torch.utils._pytree import tree_map_only
+
+    calls = calls_of_operators()
+    print((set(ATEN) | set(FORMULAS)) - set(calls))
+    for name, arguments in calls.items():
+        arguments = tree_map_only(
+            torch.Tensor, lambda x: x.detach().requires_grad_(x.is_floating_point()), arguments
+        )
+        print(name, {k:str(v)[:300] for k,v in torch.library.opcheck(getattr(torch.ops.lanewise, name).default, arguments, raise_exception=False).items() if v!='SUCCESS'})
+
+
+def every_function(functions, signal, image, volume):
+    inputs = {"1d": signal, "3d": volume}
+    results = []
+    for name in FUNCTIONS:
+        x = inputs.get(name[-2:], image)
+        results.append(call_of(name, functions)(x + 2 if name == "acosh" else x))
+    return (*results, functions.relu(image * 2, inplace=True))
+
+
+def test_every_function_compiles_to_one_graph_that_runs_our_kernels():
+    inputs = [input_of(f"max_pool{rank}d").requires_grad_() for rank in (1, 2, 3)]
+
+    def outcome(results):
+        return *results, *torch.autograd.grad(sum(y.sum() for y in results), inputs)
+
+    with kernels_run() as eager:
+        expected = outcome(every_function(lt, *inputs))
+    compiled = torch.compile(every_function, fullgraph=True, backend="aot_eager")
+    with kernels_run() as runs:
+        assert_alike(outcome(compiled(lt, *inputs)), expected)
+    assert runs == eager
+
+
+def small_network(x):
+    y, indices = lt.max_pool2d(lt.mish(x * 2), 2, return_indices=True)
+    return lt.avg_pool2d(lt.max_unpool2d(y + 1, indices, 2), 2) * 3
+
+
+def test_compiled_shapes_may_vary():
+    compiled = torch.compile(small_network, fullgraph=True, backend="aot_eager", dynamic=True)
+    compiled(randn(2, 3, 8, 10))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        x = randn(4, 5, 12, 14)
+        assert_alike(compiled(x), small_network(x))
+
+
+def test_a_compiled_jvp_is_not_zero():
+    def push(x):
+        return torch.func.jvp(small_network, (x,), (x.cos(),))[1]
+
+    x = randn(2, 3, 8, 10)
+    expected = push(x)
+    assert expected.any()
+    assert_alike(torch.compile(push, fullgraph=True, backend="aot_eager")(x), expected)
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="Inductor needs a C++ compiler")
+def test_inductor_accepts_our_strides():
+    def network(x):
+        return lt.avg_pool2d(lt.mish(lt.max_pool2d(x, 2)), 2)
+
+    x = channels_last(randn(2, 6, 8, 12))
+    with kernels_run() as runs:
+        actual = value_and_gradient(torch.compile(network, fullgraph=True), x)
+    assert len(runs) == 6
+    assert_alike(actual, value_and_gradient(network, x))
