@@ -59,7 +59,7 @@ def workload() -> Callable[[], float]:
     """One step of training a new network. It returns the loss."""
     torch.manual_seed(0)
     model, (photos, labels) = SegNet(), load_batch()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
 
     def step() -> float:
         optimizer.zero_grad()

@@ -8,8 +8,10 @@ import pytest
 import torch
 from processes import run
 from torch.autograd import forward_ad
+from torch.utils._pytree import tree_map_only
 from torch_checks import (
     FUNCTIONS,
+    PARAMETERS,
     STOCK,
     accelerate_everything,
     assert_alike,
@@ -21,13 +23,13 @@ from torch_checks import (
     stock,
 )
 from torch_checks import one_thread as one_thread
+from torch_checks import untraced as untraced
 
 import lanewise as lw
 import lanewise.torch as lt
 from lanewise.torch import _routes
-from lanewise.torch._translations import ATEN, FORMULAS
 
-pytestmark = pytest.mark.usefixtures("one_thread")
+pytestmark = pytest.mark.usefixtures("one_thread", "untraced")
 each_function = pytest.mark.parametrize("name", FUNCTIONS)
 POOLS = [name for name in FUNCTIONS if "pool" in name]
 
@@ -210,6 +212,18 @@ def test_the_route_of_gpu_tensors_through_the_main_functions():
     assert_alike(actual, value_and_gradient(model(STOCK), x))
 
 
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
+@each_function
+def test_gpu_tensors_run_our_kernels(name):
+    x = input_of(name)
+    with kernels_run() as runs:
+        y = call_of(name, lt)(on_gpu := x.cuda().requires_grad_())
+        (dx,) = torch.autograd.grad(y, on_gpu, randn(*y.shape).cuda())
+    assert runs
+    assert_alike((y.cpu(), dx.cpu()), value_and_gradient(call_of(name, STOCK), x), strides=False)
+
+
 def test_a_registered_kernel_is_used_until_it_is_removed():
     x = input_of("exp")
     expected = lt.exp(x)
@@ -223,7 +237,7 @@ def test_a_registered_kernel_is_used_until_it_is_removed():
 
 def calls_of_operators():
     """One call of each operator, recorded from the public functions' forwards and backwards."""
-    seen = {"max_pool1d": (input_of("max_pool1d"), [2])}
+    seen = {}
 
     class Recorder(torch.utils._python_dispatch.TorchDispatchMode):
         def __torch_dispatch__(self, operator, types, arguments, keywords=None):
@@ -236,19 +250,30 @@ def calls_of_operators():
         with Recorder():
             call_of(name, lt)(x)
             value_and_gradient(call_of(name, lt), x)
+            if "inplace" in inspect.signature(getattr(lt, name)).parameters:
+                getattr(lt, name)(x, *PARAMETERS.get(name, ()), inplace=True)
     return seen
 
 
 def test_opcheck():
-    from torch.utils._pytree import tree_map_only
-
     calls = calls_of_operators()
-    print((set(ATEN) | set(FORMULAS)) - set(calls))
+    names = torch._C._dispatch_get_all_op_names()
+    assert {f"lanewise::{name}" for name in calls} == {n for n in names if "lanewise::" in n}
     for name, arguments in calls.items():
-        arguments = tree_map_only(
-            torch.Tensor, lambda x: x.detach().requires_grad_(x.is_floating_point()), arguments
-        )
-        print(name, {k:str(v)[:300] for k,v in torch.library.opcheck(getattr(torch.ops.lanewise, name).default, arguments, raise_exception=False).items() if v!='SUCCESS'})
+        is_in_place = name.endswith("_")
+        checks = ["test_schema", "test_autograd_registration", "test_faketensor"]
+        # No graph holds a call in place, and a gradient is traced by its forward's check.
+        if not name.endswith(("_", "_grad", "_backward")):
+            checks.append("test_aot_dispatch_dynamic")
+        if not is_in_place:
+            arguments = tree_map_only(torch.Tensor, as_leaf, arguments)
+        operator = getattr(torch.ops.lanewise, name).default
+        outcomes = torch.library.opcheck(operator, arguments, test_utils=checks)
+        assert outcomes == dict.fromkeys(checks, "SUCCESS"), name
+
+
+def as_leaf(x):
+    return x.detach().requires_grad_(x.is_floating_point())
 
 
 def every_function(functions, signal, image, volume):
@@ -303,7 +328,9 @@ def test_inductor_accepts_our_strides():
         return lt.avg_pool2d(lt.mish(lt.max_pool2d(x, 2)), 2)
 
     x = channels_last(randn(2, 6, 8, 12))
-    with kernels_run() as runs:
-        actual = value_and_gradient(torch.compile(network, fullgraph=True), x)
+    # Without the option, it compiles a probe of each instruction set.
+    compiled = torch.compile(network, fullgraph=True)
+    with kernels_run() as runs, torch._inductor.config.patch({"cpp.vec_isa_ok": True}):
+        actual = value_and_gradient(compiled, x)
     assert len(runs) == 6
     assert_alike(actual, value_and_gradient(network, x))

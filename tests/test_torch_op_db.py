@@ -76,7 +76,9 @@ def widened(value):
 
 def assert_either(ours, theirs, exact):
     """PyTorch rounds at each step of a formula, so its float64 result is as good an answer."""
-    for actual, *answers in zip(*map(itertools.chain.from_iterable, (ours, theirs, exact)), strict=True):
+    for actual, *answers in zip(
+        *map(itertools.chain.from_iterable, (ours, theirs, exact)), strict=True
+    ):
         narrow, wide = (answer.detach().to(actual.dtype) for answer in answers)
         is_nearer = (actual - wide).abs() < (actual - narrow).abs()
         assert_alike(actual, torch.where(is_nearer, wide, narrow))

@@ -1,5 +1,6 @@
 """Shared by the tests of `lanewise.torch`."""
 
+import logging
 from collections import Counter
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -25,6 +26,14 @@ def one_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(before)
+
+
+@pytest.fixture
+def untraced():
+    """PyTorch formats every graph for its trace log if that has a handler, as under pytest."""
+    with mock.patch.object(logging.getLogger("torch.__trace"), "addHandler"):
+        logging.getLogger("torch.__trace").handlers.clear()
+        yield
 
 
 @contextmanager
@@ -55,8 +64,6 @@ def pooled_and_unpooled(functions, rank):
         return getattr(functions, f"max_unpool{rank}d")(y * y, indices, 2, output_size=x.shape)
 
     return unpool
-
-
 
 
 def call_of(name, functions):

@@ -1,14 +1,9 @@
 """Lanewise for PyTorch: its own functions on our kernels, and `accelerate` for whole models."""
 
-try:
-    import torch as _torch  # noqa: F401
-except ModuleNotFoundError as error:
-    if error.name != "torch":
-        raise
-    raise ModuleNotFoundError(
-        'lanewise.torch needs PyTorch; in the lanewise checkout, run: pip install ".[torch]"',
-        name="torch",
-    ) from None
+# ruff: noqa: E402
+from lanewise._core.extras import require as _require
+
+_require("torch", "torch", "lanewise.torch")
 
 from lanewise.torch._accelerate import accelerate
 from lanewise.torch._activations import (

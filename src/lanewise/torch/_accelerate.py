@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 import warnings
 from collections import Counter
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import torch
 
 from lanewise.torch import _dispatcher, _policy
+from lanewise.torch._dispatcher import has_tangent, is_plain
 from lanewise.torch._routes import Plan, Route
 from lanewise.torch._translations import ATEN
 
-ROUTES = {name: Route(translate, _dispatcher.parameters(name)) for name, translate in ATEN.items()}
+# Takes an operator's arguments. Returns its result, or None to leave the call to PyTorch.
+Attempt: TypeAlias = Callable[[tuple[Any, ...]], Any]
 
 _lock = threading.RLock()
 _requests: list[Acceleration] = []  # The newest decides.
@@ -89,9 +93,9 @@ def _apply() -> None:
         _library = torch.library.Library("aten", "IMPL")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            for name in ROUTES:
+            for name in ATEN:
                 if least_sizes := _policy.least_sizes(name):
-                    _take_over(name, least_sizes)
+                    _take_over(name, _attempter(name, frozenset(least_sizes.items())))
     elif not is_wanted and _library is not None:
         _dispatcher.unregister(_library)
         _library = None
@@ -104,26 +108,39 @@ def _format(plan: Plan, subject: int) -> str:
     return _policy.FIRST if not order or order[-1] == len(order) - 1 else _policy.LAST
 
 
-def _take_over(name: str, least_sizes: dict[tuple[Any, str], int]) -> None:
-    route, least = ROUTES[name], min(least_sizes.values())
-    subject, is_list = int(name.endswith("_backward")), name == "cat"
-    # Such an operator is a formula of others, which count the calls that it hands on.
-    is_composite = not _dispatcher.has_kernel(name, "CPU")
-    stock = torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed
+@functools.cache  # So that its plans outlive a `with` block.
+def _attempter(name: str, policy: frozenset[tuple[tuple[Any, str], int]]) -> Attempt:
+    least_sizes = dict(policy)
+    least, subject = min(least_sizes.values()), int(name.endswith("_backward"))
+    size_of = _total_size if name == "cat" else torch.Tensor.numel
+
+    def is_wanted(plan: Plan, tensors: Sequence[Any]) -> bool:
+        needed = least_sizes.get((tensors[subject].dtype, _format(plan, subject)))
+        size = size_of(tensors if name == "cat" else tensors[subject])
+        return needed is not None and size >= needed
+
+    find = Route(ATEN[name], _dispatcher.parameters(name), is_wanted).find
 
     def attempt(arguments: tuple[Any, ...]) -> Any:
-        x = arguments[subject]
-        size = sum(piece.numel() for piece in x) if is_list else x.numel()
-        if size < least:
+        if size_of(arguments[subject]) < least:  # Quicker than looking for a plan.
             return None
-        plan, tensors = route.find(arguments)
-        if plan is None:
-            return None
-        needed = least_sizes.get((tensors[subject].dtype, _format(plan, subject)))
-        if needed is None or size < needed or (result := plan.run(tensors)) is None:
+        plan, tensors = find(arguments)
+        if plan is None or (result := plan.run(tensors)) is None:
             return None
         _taken[name] += 1
         return result
+
+    return attempt
+
+
+def _total_size(tensors: Sequence[Any]) -> int:
+    return sum(x.numel() for x in tensors)
+
+
+def _take_over(name: str, attempt: Attempt) -> None:
+    # Such an operator is a formula of others, which count the calls that it hands on.
+    is_composite = not _dispatcher.has_kernel(name, "CPU")
+    stock = torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed
 
     def on_cpu(keys: Any, *arguments: Any) -> Any:
         if (result := attempt(arguments)) is not None:
@@ -137,9 +154,10 @@ def _take_over(name: str, least_sizes: dict[tuple[Any, str], int]) -> None:
 
         def above_autograd(keys: Any, *arguments: Any) -> Any:
             """With no derivative to come, max pooling needs no indices."""
-            x = arguments[:1]
-            is_inference = not (_dispatcher.records_gradient(x) or _dispatcher.has_tangent(x))
-            result = attempt(arguments) if is_inference and _dispatcher.is_plain(keys) else None
+            x = arguments[0]
+            is_recorded = x.requires_grad and torch.is_grad_enabled()
+            is_direct = not is_recorded and is_plain(keys) and not has_tangent((x,))
+            result = attempt(arguments) if is_direct else None
             return formula(keys, *arguments) if result is None else result
 
         _dispatcher.register(_library, name, "AutogradCPU", above_autograd)

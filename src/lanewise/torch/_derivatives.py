@@ -16,6 +16,7 @@ from lanewise.torch._dispatcher import below_autograd
 from lanewise.torch._translations import ACTIVATION_NAMES
 
 ops = torch.ops.lanewise
+IN_PLACE = ("relu", "hardtanh", "leaky_relu", "threshold", "mish")  # Those with `inplace=`.
 
 
 class _Unary(torch.autograd.Function):  # type: ignore[misc]
@@ -128,5 +129,5 @@ RECORDERS: dict[str, Callable[..., Any]] = {
     "cat": _cat,
     "split_with_sizes_copy": lambda x, sizes, dim=0: list(_Split.apply(x, sizes, dim)),
     **{name: partial(_unary, name, f"{name}_grad", ()) for name in ACTIVATION_NAMES},
-    **{f"{name}_": partial(_in_place, name) for name in ACTIVATION_NAMES},
+    **{f"{name}_": partial(_in_place, name) for name in IN_PLACE},
 }

@@ -7,6 +7,7 @@ under tracing, raises its errors, and runs whatever we have no kernel or derivat
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
@@ -40,9 +41,9 @@ def _define(
     allocate: Callable[..., Any] | None = None,
 ) -> None:
     """`allocate` gives the result's strides, where the twin's cannot be relied on."""
-    _library.define(name + parameters, tags=torch.Tag.pt2_compliant_tag)
-    operator, route = getattr(ops, name).default, Route(translate, parameters)
     record, is_in_place = RECORDERS.get(name), name.endswith("_")
+    _library.define(name + parameters, tags=() if is_in_place else torch.Tag.pt2_compliant_tag)
+    operator, route = getattr(ops, name).default, Route(translate, parameters)
 
     def by_twin(keys: Any, *arguments: Any) -> Any:
         result = twin(*arguments)
@@ -103,6 +104,8 @@ def _unpooled(y: Any, indices: Any, size: Sequence[int]) -> Any:
 
 def _define_all() -> None:
     for name, translate in ATEN.items():
+        if name not in RECORDERS and not fnmatchcase(name, "*pool*_backward"):
+            continue  # Only `accelerate` meets it.
         twin = getattr(torch.ops.aten, name).default
         allocate = _unpooled if name == "max_unpool2d" else None
         _define(name, _dispatcher.parameters(name), translate, twin, allocate)

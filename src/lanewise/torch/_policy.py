@@ -1,7 +1,7 @@
 """What `accelerate` takes over: the calls on which our kernels beat PyTorch's.
 
-`python -m benchmarks.takeover` measures it. An operator with no row is not touched, and so costs
-nothing. One with a row pays for a visit to Python on every call, even those that are handed back.
+`python -m benchmarks.models operators` measures it. An operator with no row is not touched, and so
+costs nothing. One with a row pays for a visit to Python on every call, even if it is handed back.
 """
 
 from __future__ import annotations

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import inspect
 import marshal
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -102,10 +103,9 @@ class Plan:
         return self._executable.pack(outputs)
 
     def _run_on_cpu(self, inputs: list[Any], outputs: list[Any]) -> None:
-        arrays = [view(x) for view, x in zip(self._views, inputs + outputs, strict=True)]
         token = current_team.set(team_of(torch.get_num_threads()))
         try:
-            self._kernel(*arrays)
+            self._kernel(*map(operator.call, self._views, inputs + outputs))
         finally:
             current_team.reset(token)
 
@@ -125,10 +125,15 @@ class Plan:
 
 
 class Route:
-    """The plans of one operator."""
+    """The plans of one operator. `is_wanted` may refuse one, and is asked once for each."""
 
-    def __init__(self, translate: Callable[..., Translation], parameters: str) -> None:
-        self._translate = translate
+    def __init__(
+        self,
+        translate: Callable[..., Translation],
+        parameters: str,
+        is_wanted: Callable[[Plan, Sequence[Any]], bool] = lambda plan, tensors: True,
+    ) -> None:
+        self._translate, self._is_wanted = translate, is_wanted
         types = [each.split()[0] for each in parameters[1 : parameters.index(") ->")].split(", ")]
         self._takes_list = types[0] == "Tensor[]"
         self._tensor_count = sum(name.startswith("Tensor") for name in types)
@@ -156,6 +161,7 @@ class Route:
                 self._plans.clear()
         try:
             plan = Plan(self._translate(*arguments), tensors)
+            require(self._is_wanted(plan, tensors))
         except (ValueError, TypeError, IndexError):
             plan = None
         self._plans[key] = plan

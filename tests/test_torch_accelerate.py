@@ -1,0 +1,250 @@
+"""`accelerate()`: what it takes and leaves, undoing it, and whose threads it runs on."""
+
+import io
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from fnmatch import filter as matching
+from unittest import mock
+
+import pytest
+import torch
+from processes import run
+from torch import nn
+from torch.nn import functional
+from torch_checks import accelerate_everything, assert_alike, channels_last, kernels_run, randn
+from torch_checks import one_thread as one_thread
+from torch_checks import untraced as untraced
+
+import lanewise.torch as lt
+from lanewise.torch import _policy
+from lanewise.torch._translations import ATEN
+
+pytestmark = pytest.mark.usefixtures("one_thread", "untraced")
+POOL, LARGE = nn.MaxPool2d(3, 2, 1), randn(2, 16, 64, 64)
+
+
+def is_accelerated():
+    with kernels_run() as runs:
+        POOL(LARGE)
+    return bool(runs)
+
+
+def network():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        layers = [nn.Conv2d(3, 6, 1), nn.Mish(), POOL, nn.Tanh(), nn.AvgPool2d(2)]
+        return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1))
+
+
+def test_as_a_call_and_as_a_block():
+    acceleration = lt.accelerate()
+    assert is_accelerated()
+    acceleration.undo()
+    acceleration.undo()
+    assert not is_accelerated()
+    with pytest.raises(KeyError), lt.accelerate():
+        assert is_accelerated()
+        raise KeyError
+    assert not is_accelerated()
+
+
+def test_the_newest_request_decides_in_whatever_order_they_end():
+    first, pause = lt.accelerate(), lt.accelerate(False)
+    assert not is_accelerated()
+    with lt.accelerate():
+        pause.undo()
+        assert is_accelerated()
+    assert is_accelerated()
+    first.undo()
+    assert not is_accelerated()
+
+
+def test_undoing_restores_the_dispatcher():
+    def tables():
+        return [torch._C._dispatch_dump_table(f"aten::{name}") for name in ATEN]
+
+    before = tables()
+    with accelerate_everything():
+        assert all(now != then for now, then in zip(tables(), before, strict=True))
+    assert tables() == before
+
+
+def test_a_model_is_not_an_argument():
+    with pytest.raises(TypeError, match="takes no model"):
+        lt.accelerate(POOL)
+    assert not is_accelerated()
+
+
+def test_the_report_counts_only_its_own_time():
+    with lt.accelerate():
+        POOL(LARGE)
+        with lt.accelerate() as acceleration:
+            POOL(LARGE)
+            POOL(LARGE[:1, :1, :4, :4])
+            POOL(LARGE.clone().requires_grad_())
+        POOL(LARGE)
+    assert acceleration.report() == {"max_pool2d": (1, 0), "max_pool2d_with_indices": (1, 1)}
+    assert "max_pool2d_with_indices: 1 taken, 1 left" in repr(acceleration)
+
+
+def test_indices_are_computed_only_for_a_gradient():
+    x = LARGE.clone().requires_grad_()
+    with lt.accelerate() as acceleration:
+        for mode in (torch.no_grad, torch.inference_mode):
+            with mode():
+                assert not POOL(x).requires_grad
+    assert acceleration.report() == {"max_pool2d": (2, 0)}
+
+
+def test_the_policy_decides_by_operator_dtype_format_and_size():
+    table = [
+        _policy.Row("avg_pool2d", (torch.float32,), (_policy.LAST,), 200),
+        _policy.Row("avg_pool?d exp", (torch.float32,), _policy.DENSE, 100),
+    ]
+    small, middling, large = (randn(1, 6, 4, width) for width in (4, 6, 10))
+
+    def takes(function, x, *arguments):
+        with mock.patch.object(_policy, "TABLE", table), lt.accelerate(), kernels_run() as runs:
+            actual = function(x, *arguments)
+        assert_alike(actual, function(x, *arguments))
+        return bool(runs)
+
+    inputs = [small, middling, channels_last(middling), channels_last(large), large.double()]
+    assert [takes(functional.avg_pool2d, x, 2) for x in inputs] == [False, True, False, True, False]
+    assert takes(torch.exp, large) and not takes(torch.exp, large[..., ::2])
+    assert not takes(torch.sin, large)
+
+
+def test_every_pattern_of_the_policy_names_an_operator():
+    patterns = [pattern for row in _policy.TABLE for pattern in row.operators.split()]
+    assert [pattern for pattern in patterns if not matching(ATEN, pattern)] == []
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: POOL(x[:0]),
+        lambda x: POOL(x[0]),
+        lambda x: POOL(x[:1].expand(3, -1, -1, -1)),
+        lambda x: POOL(x._neg_view()),
+        lambda x: POOL(x.to_mkldnn()).to_dense(),
+        lambda x: POOL(torch.quantize_per_tensor(x, 0.1, 128, torch.quint8)).int_repr(),
+        lambda x: POOL(x.where(x < 1, torch.nan)),
+        lambda x: functional.max_pool2d(x.round(), 3, 2, 1, return_indices=True),
+        lambda x: functional.max_pool2d(x * 0 - torch.inf, 3, 2, 1, return_indices=True),
+        lambda x: functional.avg_pool2d(x, 2, divisor_override=-3),
+        lambda x: torch.tanh(x.to_sparse()).to_dense(),
+        lambda x: torch.tanh(x.long()),
+        lambda x: torch.tanh(torch.complex(x, x).conj()),
+        lambda x: torch.tanh(x, out=torch.empty(0)),
+        lambda x: torch.tanh(x[0, 0, 0, 0]),
+        lambda x: x.clone()[:, 1].tanh_(),
+        lambda x: torch.nested.nested_tensor([x[0], x[1, :2]]).tanh().unbind(),
+    ],
+)
+def test_unusual_tensors_get_pytorch_s_results(call):
+    x = randn(2, 3, 6, 8)
+    with accelerate_everything():
+        actual = call(x)
+    assert_alike(actual, call(x))
+
+
+def test_subclasses_and_default_devices_are_kept():
+    x = randn(2, 3, 6, 8)
+    with accelerate_everything(), kernels_run() as runs:
+        tagged = POOL(x.as_subclass(Tagged))
+        with torch.device("meta"):
+            plain, meta = POOL(x), POOL(torch.empty(x.shape))
+    assert runs == {"max_pool": 2} and type(tagged) is Tagged and meta.is_meta
+    assert_alike((plain, tagged.as_subclass(torch.Tensor)), (POOL(x), POOL(x)))
+
+
+def test_results_are_ordinary_tensors():
+    x = randn(2, 3, 6, 8)
+    with accelerate_everything():
+        y = POOL(x)
+        with pytest.raises(RuntimeError, match="more than one element"):
+            x[:1].expand(3, -1, -1, -1).tanh_()
+    assert y._base is None and y.untyped_storage().resizable() and x.untyped_storage().resizable()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_captured_models_hold_only_pytorch_s_operators():
+    model, x, other = network(), randn(2, 3, 8, 12), randn(3, 3, 12, 16, seed=1)
+    expected, saved = model(other), io.BytesIO()
+    with accelerate_everything(), torch.no_grad():
+        torch.jit.save(traced := torch.jit.trace(model, x), saved)
+        exported = torch.export.export(model, (other,)).run_decompositions()
+        compiled = torch.compile(model, fullgraph=True, backend="aot_eager", dynamic=True)
+        for captured in (traced, exported.module(), compiled):
+            with kernels_run() as runs:
+                assert_alike(captured(other), expected)
+            assert runs["max_pool"] == 1
+    assert "lanewise" not in exported.graph_module.code
+    assert_alike(torch.jit.load(io.BytesIO(saved.getvalue()))(other), expected)
+
+
+@pytest.mark.parametrize("arrange", [torch.clone, channels_last])
+def test_a_model_s_forward_and_backward(arrange):
+    model, x = network(), arrange(randn(2, 3, 8, 12))
+
+    def outcome():
+        y = model(x)
+        return y, *torch.autograd.grad(y.square().sum(), list(model.parameters()))
+
+    with accelerate_everything(), kernels_run() as runs:
+        actual = outcome()
+    assert_alike(actual, outcome())
+    assert set(runs) >= {f + end for f in ("mish", "max_pool", "avg_pool") for end in ("", "_grad")}
+
+
+def test_threads_call_at_once_each_on_its_own_team():
+    def pool(seed):
+        torch.set_num_threads(2)
+        x = randn(4, 16, 96, 96, seed=seed)
+        return x, [POOL(x) for _ in range(5)]
+
+    with lt.accelerate(), kernels_run() as runs, ThreadPoolExecutor(3) as threads:
+        outcomes = list(threads.map(pool, range(3)))
+    assert runs
+    for x, results in outcomes:
+        assert_alike(results, [POOL(x)] * 5)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_the_threads_are_pytorch_s_and_a_forked_child_has_its_own():
+    code = """
+    import os, torch, lanewise.torch
+    from lanewise._runtime.threads import pool
+
+    def thread_count():
+        return len(os.listdir("/proc/self/task"))
+
+    x = torch.from_numpy(np.random.default_rng(0).random((8, 16, 128, 128), np.float32))
+    torch.set_num_threads(1)
+    expected = torch.max_pool2d(x, 2).numpy()
+    acceleration = lanewise.torch.accelerate()
+
+    def threads_started_to_pool():
+        before = thread_count()
+        assert np.array_equal(torch.max_pool2d(x, 2).numpy(), expected)
+        return thread_count() - before
+
+    print(threads_started_to_pool())
+    torch.set_num_threads(3)
+    print(threads_started_to_pool(), pool.has(2))
+    before = thread_count()
+    x + x
+    print(thread_count() - before, acceleration.report()["max_pool2d"].taken, flush=True)
+    if not os.fork():
+        print(threads_started_to_pool(), pool.has(3), flush=True)
+        os._exit(0)
+    os.wait()
+    """
+    lines = run(code, LANEWISE_NUM_THREADS=2).splitlines()
+    assert lines == ["0", "2 False", "0 2", "2 True"]

@@ -1,0 +1,47 @@
+"""The PyTorch examples give the same answers with and without `accelerate()`."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+from huggingface_hub.errors import LocalEntryNotFoundError
+from torch_checks import kernels_run
+from torch_checks import one_thread as one_thread
+
+pytestmark = pytest.mark.usefixtures("one_thread")
+ESPRESSO = 967
+
+
+def example(name):
+    return runpy.run_path(Path(__file__).parents[1] / "examples" / f"{name}.py")
+
+
+def test_segnet_trains_to_the_same_losses():
+    with kernels_run() as runs:
+        stock, accelerated = example("segnet")["main"](steps=6)
+    assert accelerated == pytest.approx(stock, rel=1e-5)
+    assert stock[-1] < 0.9 * stock[0]
+    assert runs["max_pool"] == runs["max_unpool"] == 12 and runs["max_pool_grad"]
+
+
+def test_resnet_gives_the_same_top_five():
+    resnet = example("resnet")
+    try:
+        resnet["download_weights"]()
+    except LocalEntryNotFoundError as error:
+        pytest.skip(f"Hugging Face cannot be reached, and the weights are not cached: {error}")
+    with kernels_run() as runs:
+        stock, accelerated = map(dict, resnet["main"]())
+    assert list(accelerated) == list(stock) and next(iter(stock)) == ESPRESSO
+    assert accelerated == pytest.approx(stock, rel=1e-4)
+    assert runs["max_pool"] == 1
+
+
+def test_the_same_keypoints_survive_suppression():
+    with kernels_run() as runs:
+        stock, accelerated = example("keypoints")["main"]()
+    assert torch.equal(stock, accelerated) and len(stock) > 100
+    places = accelerated[:, 1:].float()
+    assert torch.pdist(places, p=torch.inf).min() > 4  # None lies in another's 9x9 window.
+    assert runs["max_pool"] == 1
