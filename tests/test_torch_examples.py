@@ -6,15 +6,18 @@ from pathlib import Path
 import pytest
 import torch
 from huggingface_hub.errors import LocalEntryNotFoundError
-from torch_checks import kernels_run
+from torch_checks import as_tuple, kernels_run
 from torch_checks import one_thread as one_thread
 
+from lanewise.torch._translations import ATEN
+
 pytestmark = pytest.mark.usefixtures("one_thread")
+ROOT = Path(__file__).parents[1]
 ESPRESSO = 967
 
 
 def example(name):
-    return runpy.run_path(Path(__file__).parents[1] / "examples" / f"{name}.py")
+    return runpy.run_path(ROOT / "examples" / f"{name}.py")
 
 
 def test_segnet_trains_to_the_same_losses():
@@ -45,3 +48,13 @@ def test_the_same_keypoints_survive_suppression():
     places = accelerated[:, 1:].float()
     assert torch.pdist(places, p=torch.inf).min() > 4  # None lies in another's 9x9 window.
     assert runs["max_pool"] == 1
+
+
+def test_the_benchmark_has_a_valid_call_of_every_operator(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from benchmarks.models import operators
+
+    for name in ATEN:
+        x = operators.make_input(name, torch.float32, "channels_last", 12)
+        result, *_ = as_tuple(operators.make_call(name, x, operators.variants(name)[0])())
+        assert x.numel() == 2**12 and result.isfinite().all(), name

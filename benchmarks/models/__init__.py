@@ -1,0 +1,1 @@
+"""Stock PyTorch against PyTorch under `lanewise.torch.accelerate()`."""
