@@ -4,6 +4,7 @@ import inspect
 import shutil
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 from processes import run
@@ -200,6 +201,41 @@ def test_errors_are_pytorch_s():
         lt.exp(x.numpy())
     with pytest.raises(RuntimeError, match="sum exactly to 3"):
         lt.split(x, [1, 1], 1)
+
+
+@pytest.mark.parametrize("box", [np.int64, np.uint8, torch.tensor])
+def test_numbers_may_be_numpy_scalars_or_tensors(box):
+    x, one, two = input_of("max_pool2d"), box(1), box(2)
+    calls = [
+        lambda f: f.max_pool2d(x, two, (one, two), one),
+        lambda f: f.max_pool1d(x[0], two),
+        lambda f: f.avg_pool2d(x, [two, two], two, divisor_override=two),
+        lambda f: f.adaptive_avg_pool2d(x, (two, two)),
+        lambda f: f.max_unpool2d(*f.max_pool2d(x, 2, return_indices=True), two, two, 0, (3, 5)),
+        lambda f: f.cat([x, x], one),
+        lambda f: f.split(x, [one, two], one),
+        lambda f: f.leaky_relu(x, two),
+        lambda f: f.leaky_relu(x.clone(), np.float32(0.5), inplace=True),
+    ]
+    for call in calls:
+        with kernels_run() as runs:
+            assert_alike(call(lt), call(STOCK), strides=False)
+        assert runs
+
+
+def test_a_parameter_that_wants_a_gradient_is_refused():
+    with pytest.raises(TypeError, match="negative_slope"):
+        lt.leaky_relu(input_of("relu"), torch.tensor(0.5, requires_grad=True))
+
+
+def test_a_bad_index_on_a_gpu_never_reaches_pytorch():
+    y, indices = lt.max_pool2d(input_of("max_pool2d"), 2, return_indices=True)
+    with (
+        mock.patch.object(torch.Tensor, "is_cpu", False),
+        mock.patch.object(_routes.Plan, "_run_on_device", _routes.Plan._run_on_cpu),
+        pytest.raises(IndexError, match="99"),
+    ):
+        lt.max_unpool2d(y, torch.full_like(indices, 99), 2)
 
 
 def test_the_route_of_gpu_tensors_through_the_main_functions():

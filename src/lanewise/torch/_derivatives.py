@@ -106,7 +106,7 @@ def _cat(tensors: Sequence[Any], dim: int = 0) -> Any:
 
 
 def _pooling(n: int) -> dict[str, Callable[..., Any]]:
-    window = (None, [], [0] * n)
+    window: tuple[Any, ...] = (None, [], [0] * n)
     backwards = {
         f"max_pool{n}d_with_indices": ("{}_backward", (*window, [1] * n, False)),
         f"avg_pool{n}d": ("{}_backward", (*window, False, True, None)),

@@ -10,12 +10,13 @@ from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
+import numpy as np
 import torch
 
 from lanewise.torch import _dispatcher
 from lanewise.torch._derivatives import RECORDERS
 from lanewise.torch._formulas import GRADIENTS
-from lanewise.torch._routes import Route
+from lanewise.torch._routes import DeviceIndexError, Route
 from lanewise.torch._translations import ATEN, FLOATS, FORMULAS, Translation, memory_order
 
 ops = torch.ops.lanewise
@@ -23,14 +24,25 @@ _library = torch.library.Library("lanewise", "DEF")
 _UNARY = "(Tensor self) -> Tensor"
 
 
-def call(ours: Callable[..., Any], theirs: Callable[..., Any], *arguments: Any) -> Any:
+def call(ours: Callable[..., Any], theirs: Callable[..., Any], x: Any, *others: Any) -> Any:
     """If `ours` refuses the arguments, the error is that of PyTorch's function `theirs`."""
     try:
-        return ours(*arguments)
+        return ours(x, *others)
+    except DeviceIndexError:
+        raise
     except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
         refusal = error
-    theirs(*arguments)
+    if any(map(_is_boxed, others)):  # PyTorch's functions take these, though its schemas do not.
+        return call(ours, theirs, x, *(each.item() if _is_boxed(each) else each for each in others))
+    theirs(x, *others)
     raise refusal
+
+
+def _is_boxed(value: Any) -> bool:
+    """Whether it is a number in a NumPy scalar or a constant tensor."""
+    if isinstance(value, torch.Tensor):
+        return value.dim() == 0 and not (value.requires_grad or _dispatcher.has_tangent([value]))
+    return isinstance(value, np.integer | np.float16 | np.float32 | np.bool_)
 
 
 def _define(

@@ -27,6 +27,10 @@ _OURS = {getattr(torch, name): dtype for name, dtype in BY_NAME.items()}
 _THEIRS = {dtype: theirs for theirs, dtype in _OURS.items()}
 
 
+class DeviceIndexError(IndexError):
+    """Not for PyTorch to repeat: it would assert on the device, and so end all use of it."""
+
+
 class _Dense:
     """One of a plan's arrays, as a tensor and as a NumPy view of it."""
 
@@ -96,10 +100,10 @@ class Plan:
         outputs = inputs if self._in_place else [each.allocate(device) for each in self._outputs]
         try:
             (self._run_on_cpu if inputs[0].is_cpu else self._run_on_device)(inputs, outputs)
-        except IndexError:
+        except IndexError as error:
             if inputs[0].is_cpu:
                 return None
-            raise  # PyTorch would assert on the device, which ends the process's use of it.
+            raise DeviceIndexError(*error.args) from None
         return self._executable.pack(outputs)
 
     def _run_on_cpu(self, inputs: list[Any], outputs: list[Any]) -> None:
