@@ -211,7 +211,7 @@ def test_numbers_may_be_numpy_scalars_or_tensors(box):
         lambda f: f.max_pool1d(x[0], two),
         lambda f: f.avg_pool2d(x, [two, two], two, divisor_override=two),
         lambda f: f.adaptive_avg_pool2d(x, (two, two)),
-        lambda f: f.max_unpool2d(*f.max_pool2d(x, 2, return_indices=True), two, two, 0, (3, 5)),
+        lambda f: f.max_unpool2d(*f.max_pool2d(x, 2, return_indices=True), [two] * 2, 2, 0, (3, 5)),
         lambda f: f.cat([x, x], one),
         lambda f: f.split(x, [one, two], one),
         lambda f: f.leaky_relu(x, two),
