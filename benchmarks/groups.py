@@ -47,6 +47,8 @@ IMAGE = (
     window("max", (1, 1, 1_000_000), 1001, 1, 500),
     replace(window("avg", (1, 1, 128, 256, 256), 2, 2), dtype_name="uint16"),
     replace(window("avg", (1, 1, 256, 256, 128), 2, 2), dtype_name="uint16", fortran=True),
+    replace(window("avg", (1, 1, 128, 256, 256), 2, 2), dtype_name="uint8"),
+    replace(window("avg", (1, 1, 256, 256, 128), 2, 2), dtype_name="uint8", fortran=True),
 )
 
 OTHER_DTYPES = tuple(

@@ -93,4 +93,11 @@ def prepare(launch: Launch, alone: bool = False) -> Callable[..., int]:
             on_team[team] = pack(team)
         return on_team[team](*arrays)
 
-    return run_with_workers
+    return functools.update_wrapper(run_with_workers, run, assigned=(), updated=())
+
+
+def job_of(run: Any) -> bytes | None:
+    """The packed job behind a function from `prepare`; None for any other function."""
+    call = getattr(run, "__wrapped__", run)
+    is_job = isinstance(call, functools.partial) and call.func is builtin("launch")
+    return call.args[0] if is_job else None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -33,12 +32,9 @@ def steps_of(run: Any, arrays: Sequence[int]) -> list[Step]:
     """Takes what `launcher.prepare` or `with_steps` returned. The arrays must be dense."""
     if hasattr(run, "steps"):
         return list(run.steps(tuple(arrays)))
-    # A job that can use workers is wrapped in a function that starts them.
-    is_wrapped = inspect.isfunction(run) and run.__module__ == launcher.__name__
-    for call in inspect.getclosurevars(run).nonlocals.values() if is_wrapped else [run]:
-        if isinstance(call, functools.partial) and call.func is launcher.builtin("launch"):
-            return [Step(call.args[0], tuple(arrays))]
-    raise NeedsPython(run)
+    if (job := launcher.job_of(run)) is None:
+        raise NeedsPython(run)
+    return [Step(job, tuple(arrays))]
 
 
 def until_one_succeeds(*loaders: Callable[[], Callable[..., object]]) -> Callable[..., object]:
