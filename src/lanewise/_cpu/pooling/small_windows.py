@@ -80,8 +80,11 @@ def fits_pairs(problem: Problem) -> bool:
     is_plain_sum = reduction.kind == "sum" and reduction.parts == 1 and not reduction.quantized
     widens = reduction.accumulator.bits == 2 * source.bits <= 32
     is_paired = source == BF16 or not source.is_float
-    keeps_width = reduction.result.bits == source.bits or problem.channels != 3
-    return is_plain_sum and widens and is_paired and keeps_width and _pair_lanes(problem) > 0
+    # Three channels leave gaps to close. NEON's loads deal them out better, in `rows`.
+    closes_gaps = reduction.result.bits == source.bits and problem.target.arch == "x86_64"
+    if problem.channels == 3 and not closes_gaps:
+        return False
+    return is_plain_sum and widens and is_paired and _pair_lanes(problem) > 0
 
 
 def pair_group(source: DType, lanes: int, channels: int) -> int:
