@@ -39,6 +39,10 @@ class Deferred(TypeError):
     """A Dask or xarray object, which the functions take by another route."""
 
 
+class OnGpu(ValueError):
+    """An array on an NVIDIA GPU, which the functions take by another route if it comes first."""
+
+
 def view(value: Any, name: str) -> tuple[Array, Kind]:
     """Shares the memory of `value`, unless it is a list."""
     if type(value) is np.ndarray:
@@ -50,14 +54,14 @@ def view(value: Any, name: str) -> tuple[Array, Kind]:
         )
     if isinstance(value, np.ndarray):
         return np.asarray(value), NUMPY
-    if _is_instance(value, "torch", "Tensor"):
+    if is_instance(value, "torch", "Tensor"):
         return _view_torch(value, name), _TORCH
-    if _is_instance(value, "jax", "Array"):
+    if is_instance(value, "jax", "Array"):
         return _view_jax(value, name)
-    if _is_instance(value, "paddle", "Tensor"):
-        _refuse_gradients(not value.stop_gradient, name)
+    if is_instance(value, "paddle", "Tensor"):
+        refuse_gradients(not value.stop_gradient, name)
         return _view_dlpack(value, name), _PADDLE
-    if any(_is_instance(value, *place) for place in _DEFERRED_TYPES):
+    if any(is_instance(value, *place) for place in _DEFERRED_TYPES):
         raise Deferred(f"{name} is a Dask or xarray object; pass np.asarray({name}) here")
     if hasattr(value, "__dlpack__"):
         return _view_dlpack(value, name), NUMPY
@@ -68,13 +72,11 @@ def view(value: Any, name: str) -> tuple[Array, Kind]:
 
 
 def view_writable(value: Any, name: str) -> Array:
-    if not hasattr(value, "__dlpack__") or _is_instance(value, "jax", "Array"):
+    if not hasattr(value, "__dlpack__") or is_instance(value, "jax", "Array"):
         raise TypeError(f"{name} must be a writable array, not {type(value).__name__}")
-    if _is_instance(value, "torch", "Tensor"):
-        if value.is_neg() or value.is_conj():
-            raise ValueError(f"{name} is a lazily negated or conjugated view; pass a plain tensor")
+    if is_instance(value, "torch", "Tensor"):
         array = _view_torch(value, name)
-        sys.modules["torch"].autograd.graph.increment_version(value)
+        prepare_torch_output(value, name)
         return array
     array = view(value, name)[0]
     if not array.flags.writeable:
@@ -82,10 +84,15 @@ def view_writable(value: Any, name: str) -> Array:
     return array
 
 
+def prepare_torch_output(tensor: Any, name: str) -> None:
+    refuse_gradients(tensor.requires_grad, name)
+    if tensor.is_neg() or tensor.is_conj():
+        raise ValueError(f"{name} is a lazily negated or conjugated view; pass a plain tensor")
+    sys.modules["torch"].autograd.graph.increment_version(tensor)
+
+
 def element_type(dtype: np.dtype[Any], name: str) -> DType:
-    if dtype.name not in BY_NAME:
-        raise TypeError(f"{name} has dtype {dtype}; convert it to one of: {', '.join(BY_NAME)}")
-    return BY_NAME[dtype.name]
+    return BY_NAME.get(dtype.name) or dlpack.element_named(str(dtype), name)
 
 
 def layout_of(array: Array, name: str) -> Layout:
@@ -126,25 +133,30 @@ def _holds_masks(value: Any, depth: int = 64) -> bool:
             and not np.isscalar(value[0])
             and any(_holds_masks(v, depth - 1) for v in value)
         )
-    return _is_instance(value, "numpy.ma", "MaskedArray")
+    return is_instance(value, "numpy.ma", "MaskedArray")
 
 
-def _is_instance(value: Any, module: str, name: str) -> bool:
+def is_instance(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def _refuse_gradients(requires_grad: bool, name: str) -> None:
+def refuse_gradients(requires_grad: bool, name: str) -> None:
     if requires_grad:
         raise ValueError(f"{name} requires grad, which would be lost; pass {name}.detach()")
 
 
-def _refuse_device(device: object, name: str) -> ValueError:
-    return ValueError(f"{name} is on device {device}; move it to the CPU")
+def _refuse_device(device: object, name: str, is_gpu: bool) -> ValueError:
+    if is_gpu:
+        return OnGpu(
+            f"{name} is on a GPU, but this call runs on the CPU; "
+            "lanewise moves no data, so put all the arrays on one device"
+        )
+    return ValueError(f"{name} is on device {device}; move it to the CPU, or to one NVIDIA GPU")
 
 
 def _view_dlpack(value: Any, name: str) -> Array:
     if (device := value.__dlpack_device__())[0] != dlpack.CPU:
-        raise _refuse_device(device, name)
+        raise _refuse_device(device, name, device[0] in dlpack.CUDA_KINDS)
     try:
         return dlpack.to_numpy(value)
     except (BufferError, RuntimeError) as error:
@@ -152,9 +164,9 @@ def _view_dlpack(value: Any, name: str) -> Array:
 
 
 def _view_torch(tensor: Any, name: str) -> Array:
-    _refuse_gradients(tensor.requires_grad, name)
+    refuse_gradients(tensor.requires_grad, name)
     if not tensor.is_cpu:
-        raise _refuse_device(tensor.device, name)
+        raise _refuse_device(tensor.device, name, tensor.is_cuda)
     if tensor.is_neg() or tensor.is_conj():
         tensor = tensor.resolve_conj().resolve_neg()
     if tensor.dtype == sys.modules["torch"].bfloat16:
@@ -172,7 +184,9 @@ def _view_jax(value: Any, name: str) -> tuple[Array, Kind]:
         raise TypeError(f"{name} is being traced by JAX; call this outside jit, grad and vmap")
     device, *others = value.devices()
     if others or device.platform != "cpu":
-        raise _refuse_device(value.devices(), name)
+        is_gpu = not others and device.platform == "gpu"
+        is_gpu = is_gpu and value.__dlpack_device__()[0] in dlpack.CUDA_KINDS
+        raise _refuse_device(value.devices(), name, is_gpu)
     kind = Kind(lambda array: jax.device_put(array, device), jax.config.jax_enable_x64)
     return np.asarray(value), kind
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 class Target(NamedTuple):
     name: str
-    arch: Literal["x86_64", "aarch64"]
+    arch: Literal["x86_64", "aarch64", "nvptx64"]
     cpu: str  # LLVM's name for the feature level.
     required: tuple[str, ...]  # What a CPU must report to run the code.
     vector_bits: int
@@ -15,6 +15,10 @@ class Target(NamedTuple):
     has_half_conversion: bool = True
     has_int64_conversion: bool = False
     has_masks: bool = False
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.arch == "nvptx64" else "cpu"
 
     def lanes(self, bits: int) -> int:
         return self.vector_bits // bits
@@ -35,3 +39,9 @@ NEON = Target("neon", "aarch64", "generic", (), 128, has_int64_conversion=True)
 
 # Best first: a CPU gets the first one that it can run.
 TARGETS = {target.name: target for target in (AVX512, AVX2, BASELINE, NEON)}
+
+# A driver compiles their PTX for any later GPU too. 128 bits is a thread's widest access.
+SM_80, SM_90 = (
+    Target(name, "nvptx64", name, (), 128, has_int64_conversion=True) for name in ("sm_80", "sm_90")
+)
+GPU_TARGETS = {target.name: target for target in (SM_80, SM_90)}

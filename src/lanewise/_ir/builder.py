@@ -60,11 +60,13 @@ class Builder:
         pointers: int,
         integers: int = 0,
         module: Any = None,
+        returns: bool = True,
     ) -> None:
         self.target = target
         self.module = module or ir.Module(context=ir.Context())
         word = llvm_type(I64)
-        signature = ir.FunctionType(word, [POINTER] * pointers + [word] * integers)
+        arguments = [POINTER] * pointers + [word] * integers
+        signature = ir.FunctionType(word if returns else ir.VoidType(), arguments)
         self._function = ir.Function(self.module, signature, name)
         self._function.attributes = _Attributes(sorted(_Attributes._known))
         self._prologue = ir.IRBuilder(self._function.append_basic_block())

@@ -79,7 +79,7 @@ class Value:
 
     def fenced(self) -> Value:
         """The same vector. LLVM will not move or merge shuffles across it, as it does at a loss."""
-        if self.lanes * self.dtype.bits < 128:
+        if self.lanes * self.dtype.bits < 128 or self.builder.target.device != "cpu":
             return self
         floats = self if self.dtype == F64 else self.view(F32)
         return floats.intrinsic("llvm.arithmetic.fence").view(self.dtype)

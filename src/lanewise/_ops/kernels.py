@@ -58,7 +58,8 @@ def register_kernel(
     `run(inputs, outputs, region, **arguments)` gets tuples of whole NumPy arrays, the region to
     write, and all the function's other arguments. It is chosen if the first input's dtype is in
     `dtypes`; if `layout` is the call's, or its memory order ("channels_first", "channels_last");
-    and if `when(inputs, outputs, **arguments)`, which gets specs, is true.
+    and if `when(inputs, outputs, **arguments)`, which gets specs, is true. With `device="cuda"`,
+    it gets the caller's own GPU arrays, and results that their library allocated.
     """
     checks.one_of(op, "op", list(calls.OPERATORS))
     checks.one_of(device, "device", ["cpu", "cuda"])
@@ -95,9 +96,10 @@ def _bind(
     if arguments is None:  # Part of a call, which the caller's arguments do not describe.
         return None
     if when is not None:
+        device = request.target.device
         specs = (
-            tuple(map(spec_of, operation.inputs)),
-            tuple(o and spec_of(o) for o in request.outputs),
+            tuple(spec_of(x, device) for x in operation.inputs),
+            tuple(o and spec_of(o, device) for o in request.outputs),
         )
         if not when(*specs[: _positional_count(when, arguments)], **arguments):
             return None
@@ -109,7 +111,7 @@ def _bind(
 
         return run_region
 
-    return Binding((), lambda: load(whole(operation.shape)), load)
+    return Binding((), lambda: load(whole(operation.shape)), load, is_registered=True)
 
 
 def _positional_count(when: Callable[..., object], arguments: Any) -> int:

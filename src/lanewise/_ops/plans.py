@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from lanewise._core import arrays
 from lanewise._core.arrays import Array
 from lanewise._core.layout import Layout, Region, dense, shape_of, whole
-from lanewise._core.target import TARGETS
+from lanewise._core.lazy import cached, no_fork
+from lanewise._core.target import GPU_TARGETS, SM_80, TARGETS
 from lanewise._ops import checks, regions
 from lanewise._ops.specs import TensorSpec, layout_of, shapes_of, spec_of
 from lanewise._plan import calls
@@ -20,6 +21,7 @@ from lanewise._plan.executable import Bound, Executable, edges
 from lanewise._runtime.loader import assembly_of
 
 FORMAT_VERSION = 1
+_OVERLAP = "out overlaps an input, and a plan makes no copy; pass separate memory"
 
 
 class _Description(NamedTuple):
@@ -64,7 +66,12 @@ class Plan:
 
     def __init__(self, description: _Description) -> None:
         entry = calls.OPERATORS[description.op]
-        layouts = tuple(layout_of(s, entry.array_name(i)) for i, s in enumerate(description.inputs))
+        self._device = device = getattr(description.inputs[0], "device", "cpu")
+        self._target = SM_80 if device == "cuda" else None  # A GPU's own is found when it runs.
+        layouts = tuple(
+            layout_of(spec, entry.array_name(number), device)
+            for number, spec in enumerate(description.inputs)
+        )
         keywords = {
             name: _default(entry, name) for name in entry.argument_names
         } | description.arguments
@@ -82,9 +89,10 @@ class Plan:
         self._outputs: Sequence[Layout | None] = operation.outputs
         if description.out is not None:
             given = self._executable.unpack(description.out)
-            self._outputs = [None if spec is None else layout_of(spec, "out") for spec in given]
-        self._bound = self._executable.bind(self._outputs)
+            self._outputs = [None if spec is None else layout_of(spec, "out", device) for spec in given]
+        self._bound = self._executable.bind(self._outputs, self._target)
         self._prepare = functools.lru_cache(maxsize=16)(self._prepare_uncached)
+        self._prepare_gpu = functools.lru_cache(maxsize=16)(self._prepare_gpu_uncached)
 
     def __repr__(self) -> str:
         return f"<lanewise plan: {self._description.op} by {self.name}>"
@@ -99,12 +107,12 @@ class Plan:
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
-        return tuple(map(spec_of, self._operation.inputs))
+        return tuple(spec_of(layout, self._device) for layout in self._operation.inputs)
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
         pairs = zip(self._outputs, self._operation.outputs, strict=True)
-        return tuple(spec_of(given or default) for given, default in pairs)
+        return tuple(spec_of(given or default, self._device) for given, default in pairs)
 
     def run(self, *inputs: Any, out: Any = None, region: Any = None) -> Any:
         """Writes `out`, or a new result. With `region`, writes only that part, on this thread."""
@@ -113,26 +121,20 @@ class Plan:
             inputs = tuple(inputs[0])
         if len(inputs) != expected:
             raise TypeError(f"this plan takes {expected} input arrays, not {len(inputs)}")
-        sources, kind = calls.view_inputs(op, inputs)
         if out is None and region is not None:
             raise ValueError("region needs out, the whole result, of which it writes a part")
+        if self._target:
+            return self._run_on_gpu(inputs, out, region)
+        sources, kind = calls.view_inputs(op, inputs)
         targets: Sequence[Array | None]
         if out is None:
-            pairs = zip(self._outputs, self._executable.outputs, strict=True)
-            targets = [
-                arrays.allocate(
-                    default if self._description.out is None else _packed(given or default)
-                )
-                for given, default in pairs
-            ]
+            targets = list(map(arrays.allocate, self._new_outputs))
         else:
             targets = calls.view_outputs(self._executable, out)
         key = (None if a is None else (a.shape, a.dtype, a.strides) for a in (*sources, *targets))
         bound = self._prepare(out is not None, *key)
         if out is not None and self._executable.overlaps(sources, targets):
-            raise ValueError(
-                "out overlaps an input, and a plan makes no copy; pass separate memory"
-            )
+            raise ValueError(_OVERLAP)
         if region is not None:
             bound.region_runner(*edges(regions.checked(region, self._operation)))(
                 *sources, *targets
@@ -165,25 +167,89 @@ class Plan:
         """The code of the kernel that the target would choose. It need not be this machine's."""
         bound = self._bound
         if target is not None:
+            targets = TARGETS | GPU_TARGETS
             bound = self._executable.bind(
-                self._outputs, TARGETS[checks.one_of(target, "target", list(TARGETS))]
+                self._outputs, targets[checks.one_of(target, "target", list(targets))]
             )
         if not bound.binding.recipes:
             raise ValueError(
                 "this plan runs no generated code: its result is empty, or its kernel is registered"
             )
-        return "\n".join(map(assembly_of, bound.binding.recipes))
+        return assembly_of(*bound.binding.recipes)
+
+    @cached
+    def _new_outputs(self) -> list[Layout]:
+        """Of the results that `run` allocates."""
+        pairs = zip(self._outputs, self._executable.outputs, strict=True)
+        is_default = self._description.out is None
+        return [default if is_default else _packed(given or default) for given, default in pairs]
+
+    @cached
+    def _gpu_calls(self) -> Any:
+        with no_fork:
+            from lanewise._plan import gpu_calls
+
+        return gpu_calls
+
+    def _run_on_gpu(self, inputs: Sequence[Any], out: Any, region: Any) -> Any:
+        op, gpu_calls = self._description.op, self._gpu_calls
+        operands = calls.gpu_operands(op, inputs)
+        if operands is None and calls.is_on_gpu(inputs[0]):
+            operands = calls.gpu_operands(op, inputs)
+        if operands is None:
+            raise ValueError(
+                f"{calls.OPERATORS[op].array_name(0)} is not on a GPU, but the plan is for "
+                '"cuda"; lanewise moves no data, so move it, or make another plan'
+            )
+        if out is not None:
+            operands.add_outputs(self._executable.unpack(out))
+        bound, sources, targets, allocators = self._prepare_gpu(
+            *operands.queue[:2], operands.queue[0].has_64_bits, *operands.keys
+        )
+        if out is None:
+            results = operands.allocate(allocators)
+            gpu_calls.run(bound, operands)
+            return self._executable.pack(results)
+        if gpu_calls.spoils_input(self._executable, operands, sources, targets):
+            raise ValueError(_OVERLAP)
+        if region is not None:
+            region = regions.checked(region, self._operation)
+        gpu_calls.run(bound, operands, checks=True, region=region)
+        return out
+
+    def _prepare_gpu_uncached(
+        self, library: Any, ordinal: int, has_64_bits: bool, *keys: Any
+    ) -> tuple[Bound, Sequence[Layout | None], Sequence[Layout | None], list[Any]]:
+        """The kernel, the layouts of inputs and outputs, and what allocates those not given."""
+        gpu_calls, count = self._gpu_calls, len(self._operation.inputs)
+        names = self._names(len(keys))
+        layouts = list(map(functools.partial(gpu_calls.layout_of, library), keys, names))
+        allocators = []
+        if len(keys) == count:
+            layouts += gpu_calls.result_layouts(library, self._new_outputs)
+            if not has_64_bits and any(y.dtype.bits == 64 for y in layouts[count:]):
+                raise TypeError("this plan has a 64-bit result; set jax_enable_x64, or plan another")
+            allocators = gpu_calls.allocators_of(library, ordinal, layouts[count:])
+        return self._match(len(keys) > count, layouts), layouts[:count], layouts[count:], allocators
+
+    def _names(self, count: int) -> list[str]:
+        """Of so many arrays: the inputs, and then outputs."""
+        entry, inputs = calls.OPERATORS[self._description.op], len(self._operation.inputs)
+        return [*map(entry.array_name, range(inputs)), *["out"] * (count - inputs)]
 
     def _prepare_uncached(self, out_is_given: bool, *keys: tuple[Any, ...] | None) -> Bound:
-        operation, entry = self._operation, calls.OPERATORS[self._description.op]
-        count = len(operation.inputs)
-        names = [*map(entry.array_name, range(count)), *["out"] * (len(keys) - count)]
         layouts = [
             None
             if key is None
             else Layout(key[0], arrays.element_type(key[1], name), key[2], not key[1].isnative)
-            for key, name in zip(keys, names, strict=True)
+            for key, name in zip(keys, self._names(len(keys)), strict=True)
         ]
+        return self._match(out_is_given, layouts)
+
+    def _match(self, out_is_given: bool, layouts: Sequence[Layout | None]) -> Bound:
+        """Refuses arrays that are not the plan's, and binds to their strides."""
+        operation, names = self._operation, self._names(len(layouts))
+        count = len(operation.inputs)
         sources, targets = [layout for layout in layouts[:count] if layout], layouts[count:]
         any_strides = bool(self._description.restrictions)
         for name, given, planned in zip(names, sources, operation.inputs, strict=False):
@@ -193,18 +259,19 @@ class Plan:
                 given._replace(shape=planned.shape, dtype=planned.dtype)
                 if any_strides
                 else planned,
+                self._device,
             )
         if out_is_given and self._description.out is not None:
             for target, wanted in zip(targets, self._outputs, strict=True):
                 if target and wanted:
-                    _require_match("out", target, wanted)
+                    _require_match("out", target, wanted, self._device)
         if not all(map(Layout.is_like, sources, operation.inputs)):
             return Executable(operation.restrict(whole(operation.shape), sources), None).bind(
-                targets
+                targets, self._target
             )
         pairs = zip(targets, self._outputs, strict=True)
         as_planned = all(a.is_like(b) if a and b else a == b for a, b in pairs)
-        return self._bound if as_planned else self._executable.bind(targets)
+        return self._bound if as_planned else self._executable.bind(targets, self._target)
 
 
 def _describe(op: Any, specs: Sequence[Any], arguments: dict[str, Any]) -> _Description:
@@ -234,12 +301,11 @@ def _packed(layout: Layout) -> Layout:
     return dense(layout.shape, layout.dtype, layout.order)
 
 
-def _require_match(name: str, given: Layout, planned: Layout) -> None:
+def _require_match(name: str, given: Layout, planned: Layout, device: str) -> None:
     if not given.is_like(planned):
         error = ValueError if given.dtype == planned.dtype else TypeError
-        raise error(
-            f"{name} is {spec_of(given)}, but the plan is for {spec_of(planned)}; make another plan"
-        )
+        ours, theirs = spec_of(planned, device), spec_of(given, device)
+        raise error(f"{name} is {theirs}, but the plan is for {ours}; make another plan")
 
 
 def _load_plan(version: int, description: tuple[Any, ...]) -> Plan:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from lanewise._core.lazy import no_fork
 from lanewise._runtime import cache
 from lanewise._runtime.host import current_target, runnable_targets
 from lanewise._runtime.threads import get_num_threads
@@ -12,13 +13,17 @@ VERSION = "0.1.0"
 
 
 def info() -> dict[str, Any]:
-    """Returns the versions, the CPU, the target, the thread count and the kernel cache's folder."""
-    import llvmlite.binding as llvm
+    """Returns the versions, the CPU, the GPUs, the target, the threads and the cache's folder."""
+    with no_fork:
+        import llvmlite.binding as llvm
+
+        from lanewise._runtime.driver import describe_gpus
 
     return {
         "version": VERSION,
         "llvm": ".".join(map(str, llvm.llvm_version_info)),
         "cpu": llvm.get_host_cpu_name(),
+        "gpu": describe_gpus(),
         "target": current_target().name,
         "targets": [target.name for target in runnable_targets()],
         "threads": get_num_threads(),

@@ -10,6 +10,7 @@ import numpy as np
 
 from lanewise._core import arrays
 from lanewise._core.layout import Layout, dense
+from lanewise._core.lazy import no_fork
 from lanewise._ops import checks
 
 
@@ -54,7 +55,13 @@ class TensorSpec:
         """Describes an array of any kind that the functions take."""
         if isinstance(array, TensorSpec):
             return array
-        return spec_of(arrays.layout_of(arrays.view(array, "array")[0], "array"))
+        try:
+            return spec_of(arrays.layout_of(arrays.view(array, "array")[0], "array"))
+        except arrays.OnGpu:
+            with no_fork:
+                from lanewise._core.gpu_arrays import layout_of as gpu_layout_of
+
+        return spec_of(gpu_layout_of(array, "array"), "cuda")
 
     def __reduce__(self) -> tuple[Any, ...]:
         dtype = self.dtype.name if self.dtype.isnative else self.dtype.str
@@ -75,20 +82,26 @@ def shapes_of(like: Any) -> tuple[tuple[int, ...], ...]:
     )
 
 
-def spec_of(layout: Layout) -> TensorSpec:
+def spec_of(layout: Layout, device: str = "cpu") -> TensorSpec:
     dtype = layout.dtype.to_numpy()
     return TensorSpec(
-        layout.shape, dtype.newbyteorder() if layout.is_swapped else dtype, layout.strides
+        layout.shape, dtype.newbyteorder() if layout.is_swapped else dtype, layout.strides, device
     )
 
 
-def layout_of(spec: object, name: str) -> Layout:
+def layout_of(spec: object, name: str, device: object) -> Layout:
+    """`device` is that of the call's first array."""
     if not isinstance(spec, TensorSpec):
         raise TypeError(
             f"{name} must be a TensorSpec, not {type(spec).__name__}; see TensorSpec.of"
         )
-    if spec.device != "cpu":
-        raise ValueError(f'{name} is on device {spec.device!r}; only "cpu" is supported')
+    if spec.device not in ("cpu", "cuda"):
+        raise ValueError(f'{name} is on device {spec.device!r}; it must be "cpu" or "cuda"')
+    if spec.device != device:
+        raise ValueError(
+            f"{name} is on device {spec.device!r}, but the first array is on {device!r}; "
+            "lanewise moves no data, so put them on one device"
+        )
     element = arrays.element_type(spec.dtype, name)
     layout = Layout(spec.shape, element, spec.strides, not spec.dtype.isnative)
     reach = sum(

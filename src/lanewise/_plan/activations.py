@@ -28,7 +28,7 @@ def bind_table(request: Request) -> Binding | None:
     dtype, target = activation.result, request.target
 
     def load() -> Runner:
-        launch = table_launch(dtype, _table(activation, target), axes, target)
+        launch = table_launch(dtype, quantized_table(activation, target), axes, target)
         return launcher.prepare(launch, request.alone)
 
     # The table's contents are parameters, so the code is known before they are.
@@ -42,7 +42,7 @@ def _arrange(request: Request) -> tuple[Activation, list[Axis] | None]:
 
 
 @np.errstate(all="ignore")
-def _table(activation: Activation, target: Target) -> bytes:
+def quantized_table(activation: Activation, target: Target) -> bytes:
     """The result for each byte, by the float64 kernel. NaN becomes the zero point."""
     assert activation.quantization
     scale, zero, out_scale, out_zero = activation.quantization

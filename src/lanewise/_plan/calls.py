@@ -7,16 +7,21 @@ import copy
 import marshal
 import pickle
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from lanewise._core import arrays
 from lanewise._core.arrays import Array, Kind
 from lanewise._core.layout import Layout
+from lanewise._core.lazy import no_fork
 from lanewise._core.operation import Operation
 from lanewise._plan.executable import Executable
 from lanewise._runtime import launcher
+
+if TYPE_CHECKING:
+    from lanewise._core.gpu_arrays import Library
+    from lanewise._plan.gpu_calls import Operands
 
 CACHE_SIZE = 1024
 _MOST_CACHED_ARRAYS = 1 << 18
@@ -46,6 +51,7 @@ OPERATORS: dict[str, Operator] = {}
 # Filled in by the layers above. Each takes the arguments of `call_many`.
 ROUTES: dict[str, Callable[..., Any]] = {}
 _cache: dict[object, Executable] = {}
+_gpu_types: dict[type, tuple[Library, type[Operands]]] = {}  # Empty until a GPU is used.
 _PLAIN = frozenset([int, float, bool, str, type(None)])
 _ndarray, _dumps = np.ndarray, marshal.dumps
 
@@ -83,22 +89,62 @@ def call(name: str, x: Any, out: Any, arguments: tuple[Any, ...]) -> Any:
 
 
 def call_many(name: str, inputs: Sequence[Any], out: Any, arguments: tuple[Any, ...]) -> Any:
+    if _gpu_types and (result := _call_on_gpu(name, inputs, out, arguments)) is not None:
+        return result
     try:
         inputs, kind, layouts = _view(name, inputs)
     except arrays.Deferred:
-        kind = None
+        kind, route = None, ROUTES["deferred"]
+    except arrays.OnGpu:
+        if not is_on_gpu(inputs[0]):
+            raise
+        kind, route = None, _call_on_gpu
     if kind is None:  # Outside the handler, so that its errors do not carry this one.
-        return ROUTES["deferred"](name, inputs, out, arguments)
+        return route(name, inputs, out, arguments)
     key = (name, *layouts) if kind.has_64_bits else (name, *layouts, "32 bits")
     try:
         executable = _cache[(*key, _dumps(arguments, 2))]
     except (KeyError, ValueError):
-        executable = _find(name, key, inputs, kind, arguments)
+        executable = _find(name, key, arguments, _make, inputs, kind)
     if out is not None:
         executable.run_into(inputs, view_outputs(executable, out))
         return out
     results = executable.run(inputs)
     return executable.pack(results if kind is arrays.NUMPY else list(map(kind.wrap, results)))
+
+
+def is_on_gpu(value: Any) -> bool:
+    """If it is, calls on its type look for the GPU first from now on."""
+    with no_fork:
+        from lanewise._core.gpu_arrays import library_of
+        from lanewise._plan.gpu_calls import Operands
+
+    if (library := library_of(value)) is None or library.ordinal(value) is None:
+        return False
+    _gpu_types[type(value)] = library, Operands
+    return True
+
+
+def gpu_operands(name: str, inputs: Sequence[Any]) -> Operands | None:
+    """None unless the first is on a GPU, and of a type that `is_on_gpu` has seen there."""
+    if (known := _gpu_types.get(type(inputs[0]))) is None:
+        return None
+    library, operands = known
+    if (ordinal := library.ordinal(inputs[0])) is None:
+        return None
+    return operands(library, ordinal, inputs, OPERATORS[name].array_name)
+
+
+def _call_on_gpu(name: str, inputs: Sequence[Any], out: Any, arguments: tuple[Any, ...]) -> Any:
+    if (operands := gpu_operands(name, inputs)) is None:
+        return None
+    library = operands.queue[0]
+    key = (name, library, library.has_64_bits, *operands.keys)
+    try:
+        executable: Any = _cache[(*key, _dumps(arguments, 2))]
+    except (KeyError, ValueError):
+        executable = _find(name, key, arguments, _make_for_gpu, operands)
+    return executable.call(operands, out)
 
 
 def view_inputs(name: str, inputs: Sequence[Any]) -> tuple[list[Array], Kind]:
@@ -134,9 +180,9 @@ def _view(name: str, inputs: Sequence[Any]) -> tuple[Sequence[Array], Kind, tupl
 def _find(
     name: str,
     key: tuple[object, ...],
-    inputs: Sequence[Array],
-    kind: Kind,
     arguments: tuple[Any, ...],
+    make: Callable[..., Executable],
+    *operands: Any,
 ) -> Executable:
     full_key = None
     with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError, RecursionError):
@@ -144,17 +190,29 @@ def _find(
         full_key = (*key, _dumps(arguments, 2) if _is_plain(arguments) else pickle.dumps(arguments))
     if (executable := _cache.get(full_key)) is not None:
         return executable
-    entry = OPERATORS[name]
-    layouts = tuple(arrays.layout_of(array, entry.array_name(i)) for i, array in enumerate(inputs))
-    keywords = dict(zip(entry.argument_names, arguments, strict=True))
-    operation = entry.describe(Call(name, layouts, kind.has_64_bits), **keywords)
-    executable = Executable(
-        operation, copy.deepcopy(keywords), keeps_alive=[array.dtype for array in inputs]
-    )
+    keywords = dict(zip(OPERATORS[name].argument_names, arguments, strict=True))
+    executable = make(name, keywords, *operands)
     if full_key is not None:
-        _make_room(len(layouts) + len(executable.outputs))
+        _make_room(len(executable.operation.inputs) + len(executable.outputs))
         _cache[full_key] = executable
     return executable
+
+
+def _make(name: str, keywords: dict[str, Any], inputs: Sequence[Array], kind: Kind) -> Executable:
+    entry = OPERATORS[name]
+    layouts = tuple(arrays.layout_of(array, entry.array_name(i)) for i, array in enumerate(inputs))
+    operation = entry.describe(Call(name, layouts, kind.has_64_bits), **keywords)
+    return Executable(
+        operation, copy.deepcopy(keywords), keeps_alive=[array.dtype for array in inputs]
+    )
+
+
+def _make_for_gpu(name: str, keywords: dict[str, Any], operands: Operands) -> Executable:
+    from lanewise._plan.gpu_calls import GpuExecutable
+
+    entry = OPERATORS[name]
+    call = Call(name, operands.input_layouts(entry.array_name), operands.queue[0].has_64_bits)
+    return GpuExecutable(entry.describe(call, **keywords), copy.deepcopy(keywords))
 
 
 def _make_room(array_count: int) -> None:

@@ -15,7 +15,7 @@ from lanewise._core.operation import Operation
 from lanewise._core.overlap import any_overlap, is_same_memory, overlaps_itself
 from lanewise._core.target import Target
 from lanewise._plan import registry, staging
-from lanewise._plan.registry import Binding, Request, Runner, do_nothing
+from lanewise._plan.registry import Binding, Kernel, Request, Runner, do_nothing
 from lanewise._runtime.host import current_target
 
 Outputs = Sequence[Array | None]
@@ -27,12 +27,15 @@ class Bound:
     def __init__(self, request: Request) -> None:
         self._request = request
         self.region_runner = functools.lru_cache(maxsize=256)(self._load_region)
+        device, name = request.target.device, request.operation.name
+        rows = [row for row in request.candidates or registry.rows(name) if row.device == device]
+        if device == "cuda":
+            _require_gpu_kernel(request, rows)
         if any(layout and layout.size for layout in request.outputs):
             kernel, self.binding = staging.select(request)
         else:
-            *_, kernel = registry.rows(request.operation.name)
-            self.binding = Binding((), lambda: do_nothing)
-        self.name = kernel.name
+            kernel, self.binding = rows[-1], Binding((), lambda: do_nothing)
+        self.name, self.is_registered = kernel.name, self.binding.is_registered
 
     @cached
     def run(self) -> Runner:
@@ -164,6 +167,13 @@ class Executable:
             if self.returns == "pair"
             else results
         )
+
+
+def _require_gpu_kernel(request: Request, rows: Sequence[Kernel]) -> None:
+    if not rows:
+        raise staging.no_gpu_kernel(request)
+    if any(layout and layout.is_swapped for layout in (*request.operation.inputs, *request.outputs)):
+        raise ValueError("an array is byte-swapped, which a GPU cannot take; use native order")
 
 
 def edges(region: Region) -> list[tuple[int, int]]:

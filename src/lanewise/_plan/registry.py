@@ -11,7 +11,8 @@ from lanewise._core.target import Target
 from lanewise._runtime import launcher
 from lanewise._runtime.recipe import Launch, Recipe
 
-Runner: TypeAlias = Callable[..., object]  # Takes the input arrays, then the output arrays.
+# Takes the input arrays, then the output arrays. A built-in GPU one takes a queue and addresses.
+Runner: TypeAlias = Callable[..., object]
 
 
 class Request(NamedTuple):
@@ -33,6 +34,7 @@ class Binding(NamedTuple):
     load_region: Callable[[Region], Runner] | None = None
     # Raises what the kernel would, from the inputs alone, so that `out` can be left untouched.
     load_check: Callable[[], Runner] | None = None
+    is_registered: bool = False  # Whether it is the caller's own.
 
 
 class Kernel(NamedTuple):
@@ -67,7 +69,7 @@ def select(request: Request) -> tuple[Kernel, Binding] | None:
     layouts = (None, operation.memory_class, (request.arguments or {}).get("layout"))
     for kernel in request.candidates or rows(operation.name):
         matches = operation.inputs[0].dtype.name in kernel.dtypes and kernel.layout in layouts
-        if kernel.device == "cpu" and matches and (binding := kernel.bind(request)):
+        if kernel.device == request.target.device and matches and (binding := kernel.bind(request)):
             return kernel, binding
     return None
 

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import functools
 import importlib
+from collections.abc import Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from lanewise._core.target import Target
-from lanewise._runtime.recipe import Recipe
+from lanewise._runtime.recipe import Recipe, entry_name
 from lanewise._runtime.symbols import undefined_symbols
 
-_FOREIGN_TRIPLES = {"x86_64": "x86_64-unknown-linux-gnu", "aarch64": "aarch64-unknown-linux-gnu"}
+_FOREIGN_TRIPLES = {
+    "x86_64": "x86_64-unknown-linux-gnu",
+    "aarch64": "aarch64-unknown-linux-gnu",
+    "nvptx64": "nvptx64-nvidia-cuda",
+}
 
 
 @functools.cache
@@ -53,11 +58,22 @@ def assembly(recipe: Recipe) -> str:
     return text
 
 
-def _optimised(recipe: Recipe, machine: Any) -> Any:
+def ptx(recipes: Sequence[Recipe]) -> str:
+    """One module, with an entry for each recipe. LLVM picks the oldest ISA that the target has."""
+    machine, context = target_machine(recipes[0].target), llvm.create_context()
+    module, *others = (_optimised(recipe, machine, context) for recipe in recipes)
+    for number, (other, recipe) in enumerate(zip(others, recipes[1:], strict=True), 2):
+        other.get_function(entry_name(recipe)).name = f"{entry_name(recipe)}_{number}"
+        module.link_in(other)
+    text: str = machine.emit_assembly(module)
+    return text
+
+
+def _optimised(recipe: Recipe, machine: Any, context: Any = None) -> Any:
     source = importlib.import_module(recipe.generator).generate(recipe.spec, recipe.target)
     source.triple, source.data_layout = machine.triple, str(machine.target_data)
     # A context of our own, since Numba may be using LLVM's global one.
-    module = llvm.parse_assembly(str(source), llvm.create_context())
+    module = llvm.parse_assembly(str(source), context or llvm.create_context())
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     # Generators choose their own lanes and unrolling.

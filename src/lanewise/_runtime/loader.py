@@ -22,11 +22,24 @@ def address_of(recipe: Recipe, symbol: str) -> int:
     return address
 
 
-def assembly_of(recipe: Recipe) -> str:
+def assembly_of(*recipes: Recipe) -> str:
     with no_fork:
         from lanewise._runtime import compiler
 
-        return compiler.assembly(recipe)
+        if recipes[0].target.device == "cuda":
+            return compiler.ptx(list(dict.fromkeys(recipes)))
+        return "\n".join(map(compiler.assembly, recipes))
+
+
+def ptx_of(recipe: Recipe) -> bytes:
+    with no_fork:
+        import llvmlite.binding as llvm
+
+        description = repr((recipe, llvm.llvm_version_info))
+        if (code := cache.read(description)) is None:
+            code = assembly_of(recipe).encode()
+            cache.write(description, code)
+        return code
 
 
 def keep_forever(owner: object) -> None:

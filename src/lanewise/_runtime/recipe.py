@@ -18,6 +18,11 @@ class Recipe(NamedTuple):
     target: Target
 
 
+def entry_name(recipe: Recipe) -> str:
+    """What a GPU kernel is called, in its PTX and so in a profiler."""
+    return f"lanewise_{recipe.generator.rpartition('.')[2]}"
+
+
 class Launch(NamedTuple):
     """One run of `kernel(parameters, arrays, scratch, first_task, last_task) -> status`.
 

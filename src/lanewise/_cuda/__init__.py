@@ -1,0 +1,1 @@
+"""Kernels for NVIDIA GPUs. These modules size them; `generators` is imported only to compile."""

@@ -1,0 +1,94 @@
+"""What both pooling kernels share: reading cells or states, and writing states or results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewise._core.dtypes import integer
+from lanewise._core.target import Target
+from lanewise._cuda.generators.extremes import FirstExtreme, FloatExtreme
+from lanewise._cuda.generators.geometry import counted
+from lanewise._cuda.generators.kernel import Kernel
+from lanewise._cuda.pool_launch import Parameters, Spec
+from lanewise._ir import Operand, Value, convert, select, split
+from lanewise._ir.grid import pack
+from lanewise._math.quantized import Scales
+from lanewise._math.reducers import Located, Reducer, State, make_reducer
+from lanewise._runtime.grid import Outline
+
+Tap = tuple[Value, ...]  # A cell as it was loaded, or a state.
+
+
+class Frame:
+    def __init__(self, module: str, outline: Outline, target: Target, *, is_unrolled: bool) -> None:
+        assert isinstance(outline.spec, Spec)
+        self.k, self.spec = Kernel(module, outline, target), outline.spec
+        self.p: Parameters = self.k.parameters
+        reduction, (number, *scales) = self.spec.reduction, self.p.numbers
+        arguments = reduction, number, Scales(*scales), self.spec.lanes
+        in_order = is_unrolled and self.spec.is_ordered and self.spec.reads_cells
+        self.reducer: Reducer
+        if reduction.index_type and in_order and self.spec.finishes and reduction.nans != "omit":
+            self.reducer = FirstExtreme(*arguments)
+        elif reduction.kind in ("max", "min") and reduction.accumulator.is_float:
+            self.reducer = FloatExtreme(*arguments)
+        else:
+            self.reducer = make_reducer(*arguments)
+
+    def load(
+        self, offsets: Sequence[Operand], inside: Value | None, position: Value, width: int
+    ) -> list[Tap]:
+        """So many neighbours along the innermost axis. Where not `inside`, they change nothing."""
+        reducer, lanes = self.reducer, self.spec.lanes
+        parts = []
+        blanks = (reducer.padding(),) if self.spec.reads_cells else reducer.identity()
+        for place, blank in zip(self.p.sources, blanks, strict=True):
+            for offset in offsets:
+                place += offset
+            parts.append(split(place.load_if(inside, blank.splat(lanes * width)), lanes))
+        taps = list(zip(*parts, strict=True))
+        if not (self.spec.reads_cells and reducer.reduction.index_type):
+            return taps
+        bits, step = reducer.reduction.accumulator.bits, self.p.axes[-1].index_step
+        mask = None
+        if inside is not None:
+            mask = select(inside, self.k.constant(-1, integer(bits, signed=True)), 0).splat(lanes)
+        positions = (convert(position + n * step, integer(bits, signed=False)) for n in range(width))
+        return [
+            (Located(cells, at.splat(lanes), mask),)
+            for (cells,), at in zip(taps, positions, strict=True)
+        ]
+
+    def states(self, taps: Sequence[Tap]) -> list[State]:
+        return [self.reducer.lift(tap[0]) for tap in taps] if self.spec.reads_cells else list(taps)
+
+    def fold(self, taps: Sequence[Tap]) -> State:
+        if self.spec.reads_cells:
+            return self.reducer.fold([cells for (cells,) in taps])
+        return self.reducer.merge(taps)
+
+    def write(self, windows: Sequence[Value], states: Sequence[State]) -> None:
+        """The states are of the window with these coordinates, and of those after it."""
+        k, p, reducer = self.k, self.p, self.reducer
+        offsets = [k.dot(windows, each) for each in zip(*(a.strides for a in p.axes), strict=True)]
+        if p.addends:
+            places = zip(p.addends, offsets[len(p.results) :], reducer.parts, strict=True)
+            lanes = self.spec.lanes
+            addends = [split((a + at).load(t, lanes * len(states)), lanes) for a, at, t in places]
+            states = list(map(reducer.combine, states, zip(*addends, strict=True)))
+        if self.spec.finishes:
+            states = [
+                reducer.finish(state, self._count([*windows[:-1], windows[-1] + number]))
+                for number, state in enumerate(states)
+            ]
+        for place, offset, values in zip(p.results, offsets, zip(*states, strict=True), strict=False):
+            (place + offset).store(pack(values))
+
+    def _count(self, windows: Sequence[Value]) -> Value | None:
+        if self.spec.reduction.divisor != "counted":
+            return None
+        count = self.k.constant(1, self.reducer.count_type)
+        for axis, window in zip(self.p.axes, windows, strict=True):
+            if axis.counted:
+                count *= convert(counted(axis.counted, window), count.dtype)
+        return count

@@ -1,0 +1,192 @@
+"""Breaks a pooling into stages, so that no thread has many cells to read and none is read often.
+
+All choices are made from the whole operation, so a region adds its cells in the same order.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from lanewise._core.geometry import Windows, sliding, unpooled
+from lanewise._cuda.buffers import BUSY_THREADS, pieces, power_above
+from lanewise._runtime.grid import THREADS, WIDEST
+
+MOST_UNROLLED = 32  # Cells in a window.
+_MOST_REREAD = 8  # Where windows that cannot be unrolled overlap more, axes go one at a time.
+_MOST_SERIAL = 256  # Loads in one thread.
+
+
+class Line(NamedTuple):
+    """An axis. A stage has them in memory order, after one along which windows may be split."""
+
+    full: Windows  # Those of the whole operation.
+    part: Windows  # Those of the region, over just the cells that they read.
+
+    @property
+    def is_pooled(self) -> bool:
+        return not self.full.is_identity
+
+    @property
+    def taps(self) -> int:
+        """The most that a window has inside the input."""
+        return min(self.full.size, pieces(self.full.length, self.full.dilation))
+
+    def changed(self, change: Callable[[Windows], Windows]) -> Line:
+        return Line(change(self.full), change(self.part))
+
+
+class Teams(NamedTuple):
+    """How threads share a window that is not unrolled."""
+
+    size: int  # Threads of one block.
+    splits: int  # Blocks. If there are several, the next stage joins their results.
+    width: int  # Neighbouring cells in one load.
+    unroll: int
+
+
+class Stage(NamedTuple):
+    lines: tuple[Line, ...]
+    teams: Teams | None  # None unrolls the window.
+    source: int  # The stage whose states it reads, or -1 for the input.
+    addend: int | None = None  # A stage whose states it adds to its own.
+
+    @property
+    def depth(self) -> int:
+        """The most additions between a cell and its result."""
+        if not self.teams:
+            unrolled = sum((line.full.size - 1).bit_length() for line in self.lines)
+            return unrolled + (self.addend is not None)
+        size, splits, width, unroll = self.teams
+        rounds = pieces(math.prod(line.taps for line in self.lines), size * splits * width * unroll)
+        return rounds + (size * width * unroll).bit_length() - 1 + (self.addend is not None)
+
+
+class Traits(NamedTuple):
+    itemsize: int
+    is_dense: bool  # Whether the input's innermost axis is.
+    is_adaptive: bool  # Whether the windows follow from the shape, so that few are baked in.
+    is_light: bool
+
+
+def plan_stages(lines: Sequence[Line], traits: Traits) -> list[Stage]:
+    planner, windows = _Planner(traits), [line.full for line in lines]
+    rereads = math.prod(max(line.taps * line.full.total / line.full.length, 1) for line in lines)
+    if planner.unrolls(lines) or rereads <= _MOST_REREAD:
+        planner.add(lines, -1)
+        return planner.stages
+    current = [line.changed(lambda w: unpooled(w.length)) for line in lines]
+    for axis in reversed([axis for axis, each in enumerate(windows) if not each.is_identity]):
+        current[axis] = lines[axis]
+        planner.add_long(current, axis, len(planner.stages) - 1)
+        current[axis] = lines[axis].changed(_done)
+    return planner.stages
+
+
+class _Planner:
+    def __init__(self, traits: Traits) -> None:
+        self.traits, self.stages = traits, list[Stage]()
+
+    def unrolls(self, lines: Sequence[Line]) -> bool:
+        windows = [line.full for line in lines]
+        if not self.traits.is_light or not all(w.is_sliding for w in windows):
+            return False
+        if self.traits.is_adaptive and any(w.size > 2 for w in windows):
+            return False
+        return math.prod(w.size for w in windows) <= MOST_UNROLLED
+
+    def add(self, lines: Sequence[Line], source: int, addend: int | None = None) -> int:
+        """Returns the number of the stage that has the result."""
+        teams = None if self.unrolls(lines) else self._teams(lines, source)
+        self.stages.append(Stage(tuple(lines), teams, source, addend))
+        while teams and teams.splits > 1:
+            every = sliding(teams.splits, teams.splits, teams.splits)
+            lines = [Line(every, every), *(line.changed(_done) for line in lines[1:])]
+            teams = self._teams(lines, len(self.stages) - 1)
+            self.stages[-1] = self.stages[-1]._replace(addend=None)
+            self.stages.append(Stage(tuple(lines), teams, len(self.stages) - 1, addend))
+        return len(self.stages) - 1
+
+    def add_long(self, lines: Sequence[Line], axis: int, source: int) -> None:
+        """A long window is a few blocks, which its neighbours share, and a remainder."""
+        line, addend = lines[axis], None
+
+        def add(change: Callable[[Windows], Windows], source: int, addend: int | None) -> int:
+            return self.add([*lines[:axis], line.changed(change), *lines[axis + 1 :]], source, addend)
+
+        while _has_blocks(line.full):
+            size, gap = line.full.size, line.full.dilation
+            block = next((n for n in range(16, 4, -1) if size % n == 0), 16)
+            count, rest = divmod(size, block)
+            if rest:
+                addend = add(_remainder(rest, (size - rest) * gap), source, addend)
+            source = add(_blocks(block, count), source, None)
+            line = line.changed(_over_blocks(block, count))
+        add(lambda windows: windows, source, addend)
+
+    def _teams(self, lines: Sequence[Line], source: int) -> Teams:
+        inner, (itemsize, is_dense, _, is_light) = lines[-1].full, self.traits
+        lanes = width = 1
+        if source < 0 and is_dense and is_light:
+            if inner.is_identity:
+                lanes = math.gcd(WIDEST // itemsize, inner.length)
+            elif inner.is_sliding and inner.dilation == 1:
+                width = math.gcd(WIDEST // itemsize, inner.length, *inner[2:5])
+        loads = math.prod(line.taps for line in lines) // width
+        unroll = 8 if lanes * width * itemsize <= 4 else 4 if lanes * width < 16 else 2
+        unroll = min(unroll, power_above(loads)) if is_light else 1
+        threads = math.prod(line.full.total for line in lines) // lanes
+
+        # Neighbouring threads must read neighbouring bytes: either cells or channels.
+        size, splits, most = 1, 1, THREADS
+        if inner.is_identity:
+            most //= min(power_above(inner.length // lanes), 8)
+        elif lines[-1].taps >= 8 and inner.step >= 8 * inner.scale:
+            size = min(power_above(pieces(loads, unroll)), 32)
+
+        def wants_more(least: int) -> bool:
+            each = loads // (size * splits)
+            return each > _MOST_SERIAL or (threads * size * splits < BUSY_THREADS and each >= least)
+
+        while size < most and wants_more(2 * unroll):
+            size *= 2
+        # Another launch must have much to gain.
+        if size == most and wants_more(16 * unroll):
+            while wants_more(4 * unroll):
+                splits *= 2
+        return Teams(size, splits, width, unroll)
+
+
+def _done(windows: Windows) -> Windows:
+    return unpooled(windows.total)
+
+
+def _has_blocks(windows: Windows) -> bool:
+    """Whether blocks at every cell are less work than the windows, and take bounded room."""
+    is_long = windows.is_sliding and windows.size > MOST_UNROLLED
+    cells = windows.span(windows.total)
+    return is_long and windows.size * windows.total > 32 * cells and cells <= 4 * windows.length
+
+
+def _span(size: int, gap: int) -> int:
+    return (size - 1) * gap + 1
+
+
+def _remainder(size: int, skipped: int) -> Callable[[Windows], Windows]:
+    return lambda w: w._replace(extent=_span(size, w.dilation), offset=w.offset + skipped)
+
+
+def _blocks(size: int, count: int) -> Callable[[Windows], Windows]:
+    """One at every cell where some window has one."""
+    return lambda w: w._replace(
+        total=_over_blocks(size, count)(w).length, step=1, extent=_span(size, w.dilation)
+    )
+
+
+def _over_blocks(size: int, count: int) -> Callable[[Windows], Windows]:
+    def change(w: Windows) -> Windows:
+        length = (w.total - 1) * w.step + _span(count, size * w.dilation)
+        return sliding(length, count, w.step, size * w.dilation)
+
+    return change

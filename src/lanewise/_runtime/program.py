@@ -1,0 +1,99 @@
+"""Runs a GPU kernel's work on a caller's stream."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import struct
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from lanewise._runtime import driver
+from lanewise._runtime.driver import Gpu
+from lanewise._runtime.grid import REPORT_BYTES, WIDEST, GridLaunch, Work
+
+if TYPE_CHECKING:
+    from lanewise._core.gpu_arrays import Queue
+
+_SCRATCH_GRAIN = 256
+
+
+class _Step:
+    """A launch, with all that does not depend on the arrays' addresses packed once."""
+
+    def __init__(self, launch: GridLaunch, uploaded_at: int) -> None:
+        self.launch, self.blocks, self.leaves = launch, launch.blocks, launch.leaves
+        self.uploaded_at = None if launch.outline.size else uploaded_at
+        self.rest = launch.table + bytes(max(launch.outline.size - launch.size, 0))
+        self.pack = struct.Struct(f"{len(self.leaves)}s{len(launch.slots)}Q{len(self.rest)}s").pack
+        slots = launch.slots
+        self.pick: Callable[[Sequence[int]], Sequence[int]] = (
+            operator.itemgetter(*slots) if len(slots) > 1 else lambda all: (all[slots[0]],)
+        )
+
+
+class Program:
+    """Any number of threads may run it at once, on any devices."""
+
+    def __init__(self, work: Work, fault: Callable[[int], Exception] | None = None) -> None:
+        """`fault` makes the error for the bits of an index that the kernels report."""
+        self._cleared, self._fault = work.cleared_bytes, fault if work.reports else None
+        self._steps, size = [], work.scratch_bytes
+        for launch in work.launches:
+            size += -size % _SCRATCH_GRAIN
+            self._steps.append(_Step(launch, size))
+            size += 0 if launch.outline.size else launch.size
+        self._scratch_bytes = size
+        self._loaded: dict[tuple[int, int], tuple[Gpu, list[tuple[_Step, Any]]]] = {}
+
+    def __call__(self, queue: Queue, addresses: Sequence[int]) -> None:
+        """Takes the address of each input and output, or 0 for one that is skipped."""
+        library, ordinal, stream = queue
+        if self._scratch_bytes:
+            # Its library frees it in the order of the stream, or the call waits while holding it.
+            _held, scratch = library.scratch(queue, self._scratch_bytes)
+            addresses = [*addresses, scratch]
+        low_bits = functools.reduce(operator.or_, addresses, WIDEST)
+        key = ordinal, low_bits & -low_bits
+        gpu, steps = self._loaded.get(key) or self._load(*key)
+        must_leave = gpu.enter()
+        try:
+            if self._cleared:
+                gpu.clear(scratch, self._cleared, stream)
+            for step, function in steps:
+                argument = step.pack(step.leaves, *step.pick(addresses), step.rest)
+                if step.uploaded_at is not None:
+                    gpu.upload(scratch + step.uploaded_at, argument, stream)
+                    argument = struct.pack("Q", scratch + step.uploaded_at)
+                gpu.launch(function, step.blocks, argument, stream)
+            if self._fault:
+                is_bad, index = struct.unpack("QQ", gpu.download(scratch, REPORT_BYTES, stream))
+                if is_bad:
+                    raise self._fault(index)
+            elif library.must_wait:
+                gpu.synchronize(stream)
+        finally:
+            if must_leave:
+                gpu.leave()
+
+    def _load(self, ordinal: int, alignment: int) -> tuple[Gpu, list[tuple[_Step, Any]]]:
+        """Alignment changes only how wide a kernel's accesses are, and so not its results."""
+        gpu = driver.gpu(ordinal)
+        must_leave = gpu.enter()
+        try:
+            steps = [(s, gpu.function(s.launch.recipe(gpu.target, alignment))) for s in self._steps]
+        finally:
+            if must_leave:
+                gpu.leave()
+        return self._loaded.setdefault((ordinal, alignment), (gpu, steps))
+
+
+def wait_for(queue: Queue) -> None:
+    _, ordinal, stream = queue
+    gpu = driver.gpu(ordinal)
+    must_leave = gpu.enter()
+    try:
+        gpu.synchronize(stream)
+    finally:
+        if must_leave:
+            gpu.leave()
