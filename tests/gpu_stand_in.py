@@ -1,7 +1,7 @@
 """A stand-in for NVIDIA's driver and for the GPU libraries, whose memory is the host's.
 
 A launch runs the kernel's own body, compiled for this CPU, over the real grid and the real packed
-arguments. Everything that a GPU would refuse is an error here too: a misaligned access, the wrong
+arguments; and loading a module assembles its PTX. Everything that a GPU would refuse is an error here too: a misaligned access, the wrong
 context, another device's function, too many bytes of arguments, or memory that has been freed.
 """
 
@@ -16,6 +16,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+import ptxas
 from harness import guarded_bytes
 from numpy.lib.array_utils import byte_bounds
 
@@ -26,7 +27,8 @@ from lanewise._runtime.host import current_target
 from lanewise._runtime.recipe import entry_name
 
 _Body = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p, *[ctypes.c_int64] * 3)
-RECIPES = []  # Every one that was loaded. A module's image is its number here.
+_ptx_of = loader.ptx_of
+_recipes = {}  # By their PTX.
 
 
 class CUresult(enum.IntEnum):
@@ -62,8 +64,8 @@ class Driver:
     capabilities = ((9, 0), (8, 6), (7, 5))
 
     def __init__(self):
-        self.events, self.thread, self.failure, self.runs = [], _Thread(), OK, True
-        self.scramble = 0
+        self.events, self.thread, self.failure = [], _Thread(), OK
+        self.scramble, self.capturing = 0, set()
 
     def cuInit(self, flags):
         return (self.failure,)
@@ -95,13 +97,14 @@ class Driver:
 
     def cuModuleLoadData(self, image):
         assert image.endswith(b"\0")
-        recipe = RECIPES[int(image[:-1])]
+        recipe = _recipes[image[:-1]]
         assert int(recipe.target.name[3]) == self.capabilities[self._device][0]
         self._note("load", 0, recipe)
         return OK, (self._device, recipe)
 
     def cuModuleGetFunction(self, module, name):
         assert name.decode() == entry_name(module[1])
+        assert b".entry %s(" % name in _ptx_of(module[1])
         return OK, module
 
     def cuLaunchKernel(self, function, *sizes_and_rest):
@@ -113,7 +116,7 @@ class Driver:
             return (self.failure,)
         self._note("launch", stream, recipe)
         argument = ctypes.string_at(int.from_bytes(pointers, "little"), recipe.spec.size or 8)
-        if self.runs:
+        if stream not in self.capturing:
             on_host = recipe._replace(target=current_target())
             body = _Body(loader.address_of(on_host, entry_name(recipe)))
             # Threads and blocks run in another order each time, so that a race shows.
@@ -137,6 +140,9 @@ class Driver:
         self._note("download", stream)
         content[:] = ctypes.string_at(address, size)
         return (OK,)
+
+    def cuStreamIsCapturing(self, stream):
+        return OK, int(stream in self.capturing)
 
     def cuStreamSynchronize(self, stream):
         self._note("wait", stream)
@@ -217,22 +223,30 @@ def _cupy(thread):
 
     cuda = types.SimpleNamespace(
         Device=Device,
-        get_current_stream=lambda ordinal: types.SimpleNamespace(ptr=thread.streams.get(ordinal, 0)),
+        get_current_stream=lambda ordinal: types.SimpleNamespace(
+            ptr=thread.streams.get(ordinal, 0)
+        ),
         runtime=types.SimpleNamespace(getDevice=lambda: thread.device),
     )
     return types.SimpleNamespace(ndarray=ndarray, cuda=cuda)
 
 
 def _forget():
-    for cached in (driver.bindings, driver.gpu, gpu_arrays._instance, gpu_arrays._scratch_allocator):
+    for cached in (
+        driver.bindings,
+        driver.gpu,
+        gpu_arrays._instance,
+        gpu_arrays._scratch_allocator,
+    ):
         cached.cache_clear()
     calls._gpu_types.clear()
     calls.clear()
 
 
 def _image(recipe):
-    RECIPES.append(recipe)
-    return b"%d" % (len(RECIPES) - 1)
+    ptxas.require_sound(recipe)
+    _recipes[image := _ptx_of(recipe)] = recipe
+    return image
 
 
 class StandIn:

@@ -32,7 +32,7 @@ import lanewise as lw
 from lanewise._plan import registry
 
 EXAMPLES = int(os.environ.get("KERNEL_EXAMPLES", "25"))
-KERNELS = sorted({kernel.name for kernel in registry.rows("max_pool")})
+KERNELS = sorted({kernel.name for kernel in registry.rows("max_pool") if kernel.device == "cpu"})
 FEW, MANY = [1, 1, 1, 2, 3, 4], [5, 8, 19, 64, 67, 150]
 # Shapes that each kernel is for: pooled ranks, channels, planes, longest inner axis, widest window.
 HABITATS = {

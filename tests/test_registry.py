@@ -33,7 +33,8 @@ def test_kernels_lists_one_operator_or_all():
     listed = lw.kernels("max_pool")
     assert listed == [kernel for kernel in lw.kernels() if kernel.op == "max_pool"]
     assert listed[0]._fields == ("op", "device", "dtypes", "layout", "name")
-    assert listed[-1].device == "cpu" and "bfloat16" in listed[-1].dtypes
+    assert (listed[0].device, listed[-1].device) == ("cpu", "cuda")
+    assert "bfloat16" in listed[0].dtypes
     with pytest.raises(ValueError, match="max_poll"):
         lw.kernels("max_poll")
 

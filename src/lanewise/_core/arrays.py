@@ -166,7 +166,8 @@ def _view_dlpack(value: Any, name: str) -> Array:
 def _view_torch(tensor: Any, name: str) -> Array:
     refuse_gradients(tensor.requires_grad, name)
     if not tensor.is_cpu:
-        raise _refuse_device(tensor.device, name, tensor.is_cuda)
+        is_gpu = tensor.is_cuda and not sys.modules["torch"].version.hip
+        raise _refuse_device(tensor.device, name, is_gpu)
     if tensor.is_neg() or tensor.is_conj():
         tensor = tensor.resolve_conj().resolve_neg()
     if tensor.dtype == sys.modules["torch"].bfloat16:

@@ -73,6 +73,9 @@ class Exchanged(Library):
         return LEGACY_STREAM
 
     def view(self, array: Any, name: str, stream: int) -> View:
+        # PyTorch's name for it, and Paddle's.
+        is_tracked = getattr(array, "requires_grad", not getattr(array, "stop_gradient", True))
+        arrays.refuse_gradients(is_tracked, name)
         try:
             capsule = array.__dlpack__(stream=stream)
         except (BufferError, RuntimeError) as error:
@@ -94,13 +97,14 @@ class _Torch(Library):
 
     def __init__(self) -> None:
         self.torch = torch = sys.modules["torch"]
+        self._is_nvidia = not torch.version.hip  # AMD's GPUs are called "cuda" too.
         # The public way builds a Stream, which takes as long as the rest of a call.
         self._raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None) or (
             lambda ordinal: torch.cuda.current_stream(ordinal).cuda_stream
         )
 
     def ordinal(self, array: Any) -> int | None:
-        return array.get_device() if array.is_cuda else None
+        return array.get_device() if array.is_cuda and self._is_nvidia else None
 
     def stream(self, ordinal: int) -> int:
         return self._raw_stream(ordinal) or LEGACY_STREAM

@@ -65,7 +65,9 @@ def buffers_of(
     return inputs, [Buffer(slot, y) for slot, y in enumerate(outputs, len(inputs)) if y]
 
 
-def merged(shape: Sequence[int], strides: Sequence[Sequence[int]], order: Iterable[int]) -> list[Axis]:
+def merged(
+    shape: Sequence[int], strides: Sequence[Sequence[int]], order: Iterable[int]
+) -> list[Axis]:
     """The axes in `order`, joined wherever everything moves evenly. There is at least one."""
     axes: list[Axis] = []
     for number in order:

@@ -111,9 +111,13 @@ def configure(operation: Indexed, outputs: Sequence[Layout | None], region: Regi
     else:
         dy, indices = inputs
         spec = LookupSpec("gather", indices.dtype, _bits(dy.dtype), False)
-        place = dy.place(s for s, n in zip(dy.layout.strides, dy.layout.shape, strict=True) if n > 1)
+        place = dy.place(
+            s for s, n in zip(dy.layout.strides, dy.layout.shape, strict=True) if n > 1
+        )
         steps = dy.layout.strides
-        launch = _lookup(spec, planes, operation.space, steps, place, [indices, result], reports, dy.reach)
+        launch = _lookup(
+            spec, planes, operation.space, steps, place, [indices, result], reports, dy.reach
+        )
     return Work([launch], *[REPORT_BYTES * reports] * 2, reports)
 
 
@@ -134,7 +138,9 @@ def conversion(
 ) -> GridLaunch:
     spec = LookupSpec("convert", indices.dtype, result.dtype, indices.dtype.is_signed)
     first, steps = planes.index_of_origin(target), planes.steps(target)
-    return _lookup(spec, planes, source, steps, first, [indices, result], reports, planes.size(target))
+    return _lookup(
+        spec, planes, source, steps, first, [indices, result], reports, planes.size(target)
+    )
 
 
 def _lookup(
@@ -224,11 +230,15 @@ def _scatter(
     )
 
     def launch(generator: str, blocks: int) -> GridLaunch:
-        return grid_launch(f"{GENERATORS}.{generator}", spec, parameters, blocks=blocks, reach=reach)
+        return grid_launch(
+            f"{GENERATORS}.{generator}", spec, parameters, blocks=blocks, reach=reach
+        )
 
     rounded = pieces(groups, neighbours) * neighbours
     launches = [launch("survey", pieces(rounded * segments * spec.surveyors, THREADS))] * surveys
-    return Work([*launches, launch("scatter", rounded * tiles)], scratch.size, scratch.size, reports)
+    return Work(
+        [*launches, launch("scatter", rounded * tiles)], scratch.size, scratch.size, reports
+    )
 
 
 def _scatter_spec(

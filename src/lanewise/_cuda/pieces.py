@@ -11,7 +11,16 @@ from lanewise._core.layout import Layout, Region
 from lanewise._core.pieces import Pieces
 from lanewise._cuda.buffers import GENERATORS, Buffer, buffers_of, merged, pieces
 from lanewise._cuda.walk import Stride
-from lanewise._runtime.grid import THREADS, WIDEST, Divisor, Fixed, GridLaunch, Parameter, Work, grid_launch
+from lanewise._runtime.grid import (
+    THREADS,
+    WIDEST,
+    Divisor,
+    Fixed,
+    GridLaunch,
+    Parameter,
+    Work,
+    grid_launch,
+)
 
 
 class Spec(NamedTuple):
@@ -57,7 +66,10 @@ def configure(operation: Pieces, outputs: Sequence[Layout | None], region: Regio
     outer = [axis for axis in outer if axis.length > 1]
     steps, scale = [each[operation.axis] for each in strides], 1
     if inner[-1].strides != (1,) * len(layouts):
-        inner = [*(a for a in inner if a.length > 1), inner[-1]._replace(length=1, strides=(1,) * len(layouts))]
+        inner = [
+            *(a for a in inner if a.length > 1),
+            inner[-1]._replace(length=1, strides=(1,) * len(layouts)),
+        ]
     if all(
         layout.shape[operation.axis] == 1 or step == inner[0].length * stride
         for layout, step, stride in zip(layouts, steps, inner[0].strides, strict=True)
@@ -66,7 +78,10 @@ def configure(operation: Pieces, outputs: Sequence[Layout | None], region: Regio
     axes = [*outer, (at * scale, tuple(steps)), *inner]
 
     spans = [
-        (scale * (start := starts[p.slot - first_slot]), scale * (start + p.layout.shape[operation.axis]))
+        (
+            scale * (start := starts[p.slot - first_slot]),
+            scale * (start + p.layout.shape[operation.axis]),
+        )
         for p in parts
     ]
     edges = () if inner else (edge for span in spans for edge in span)

@@ -96,7 +96,9 @@ def stage_launch(
     is_dense = inner.strides[2:] == tuple(side.dtype.itemsize for side in sides)
     lanes, width, runs = 1, teams.width if teams else 1, [1] * len(axes)
     if not inner.taps and is_dense and inner.strides[:2] == (size, 0) and not inner.counted:
-        most = min(WIDEST // size, _STATE_BYTES // reduction.state_bytes) if reduction.is_light else 1
+        most = (
+            min(WIDEST // size, _STATE_BYTES // reduction.state_bytes) if reduction.is_light else 1
+        )
         lanes = runs[-1] = math.gcd(1 << most.bit_length() - 1, inner.windows.total)
     if not teams:
         width = _choose_runs(axes, runs, lanes, size, len(arrays.sources))

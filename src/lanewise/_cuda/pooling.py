@@ -24,7 +24,9 @@ class Problem:
     def __init__(self, pooling: Pooling) -> None:
         (source,), statistic = pooling.inputs, pooling.statistic
         self.pooling, self.axes = pooling, list[int]()
-        self.index_steps = pooling.planes.steps("plane") if pooling.planes else [0] * len(source.shape)
+        self.index_steps = (
+            pooling.planes.steps("plane") if pooling.planes else [0] * len(source.shape)
+        )
         self.windows = list(pooling.windows)
         for axis in source.order:
             windows = self.windows[axis]
@@ -96,7 +98,9 @@ def configure(pooling: Pooling, outputs: Sequence[Layout | None], region: Region
     if pooling.planes and pooling.index_space != "plane":
         planes, indices = pooling.planes.moved_to(region).whole_planes(), results[1]
         launches.append(
-            indexed.conversion(planes, "plane", pooling.index_space, indices, indices, reports=False)
+            indexed.conversion(
+                planes, "plane", pooling.index_space, indices, indices, reports=False
+            )
         )
     return Work(launches, scratch.size)
 

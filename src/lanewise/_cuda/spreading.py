@@ -101,7 +101,9 @@ def _axes(
             if bakes and part.is_sliding and part.step <= 4 and part.extent <= 16:
                 # With these baked in, neighbouring cells can be seen to share their windows.
                 offset = Fixed(part.offset) if abs(part.offset) < 16 else part.offset
-                shape = shape._replace(step=Fixed(part.step), extent=Fixed(part.extent), offset=offset)
+                shape = shape._replace(
+                    step=Fixed(part.step), extent=Fixed(part.extent), offset=offset
+                )
             strides = dy_strides[axis], dx.strides[axis]
             tries = Fixed(tries) if bakes else tries
             axes.append(SpreadAxis(part.length, shape, tries, Fixed(taps < windows), *strides))

@@ -113,7 +113,9 @@ class _Planner:
         line, addend = lines[axis], None
 
         def add(change: Callable[[Windows], Windows], source: int, addend: int | None) -> int:
-            return self.add([*lines[:axis], line.changed(change), *lines[axis + 1 :]], source, addend)
+            return self.add(
+                [*lines[:axis], line.changed(change), *lines[axis + 1 :]], source, addend
+            )
 
         while _has_blocks(line.full):
             size, gap = line.full.size, line.full.dilation

@@ -58,7 +58,9 @@ class Memory(Pointer):
     def load(self, dtype: DType, lanes: int = 1) -> Value:
         size = dtype.itemsize * lanes
         held, count = (U32, size // 4) if dtype.bits < 32 and size >= 4 else (dtype, lanes)
-        handle = self.grid.emit.load(self.handle, align=self._align(size), typ=llvm_type(held, count))
+        handle = self.grid.emit.load(
+            self.handle, align=self._align(size), typ=llvm_type(held, count)
+        )
         return Value(self.grid, handle, held, count).view(dtype)
 
     def load_if(self, condition: Value | None, otherwise: Value) -> Value:
@@ -106,9 +108,8 @@ class GridBuilder(Builder):
         self._has_begun, self._shared_bytes = False, 0
         self.arguments = Memory(self, self.pointers[0].handle, 8)
         if on_gpu:
+            # The block's size is not declared: ptxas would then spill to fit more blocks in.
             self._function.calling_convention = "ptx_kernel"
-            self._function.attributes._known |= {bound := f'"nvvm.maxntid"="{threads}"'}
-            self._function.attributes.add(bound)
             self.arguments.handle.attributes = passing = _ByValue()
             passing.size = size
             self.block = self._register("ctaid.x")
@@ -192,7 +193,9 @@ def float_extremum(which: str, first: Value, second: Value, *, omits_nan: bool) 
     if builder.target.device == "cpu":
         a, b = (convert(value, F32 if dtype.bits == 16 else dtype) for value in (first, second))
         is_better = a > b if which == "max" else a < b
-        return select(is_better | (unordered(b, b) if omits_nan else unordered(a, a)), first, second)
+        return select(
+            is_better | (unordered(b, b) if omits_nan else unordered(a, a)), first, second
+        )
     name = f"llvm.{which}{'num' if omits_nan else 'imum'}"
     if dtype.bits > 16:
         return first.intrinsic(name, second)

@@ -89,7 +89,9 @@ class Plan:
         self._outputs: Sequence[Layout | None] = operation.outputs
         if description.out is not None:
             given = self._executable.unpack(description.out)
-            self._outputs = [None if spec is None else layout_of(spec, "out", device) for spec in given]
+            self._outputs = [
+                None if spec is None else layout_of(spec, "out", device) for spec in given
+            ]
         self._bound = self._executable.bind(self._outputs, self._target)
         self._prepare = functools.lru_cache(maxsize=16)(self._prepare_uncached)
         self._prepare_gpu = functools.lru_cache(maxsize=16)(self._prepare_gpu_uncached)
@@ -228,7 +230,9 @@ class Plan:
         if len(keys) == count:
             layouts += gpu_calls.result_layouts(library, self._new_outputs)
             if not has_64_bits and any(y.dtype.bits == 64 for y in layouts[count:]):
-                raise TypeError("this plan has a 64-bit result; set jax_enable_x64, or plan another")
+                raise TypeError(
+                    "this plan has a 64-bit result; set jax_enable_x64, or plan another"
+                )
             allocators = gpu_calls.allocators_of(library, ordinal, layouts[count:])
         return self._match(len(keys) > count, layouts), layouts[:count], layouts[count:], allocators
 

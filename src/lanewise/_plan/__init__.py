@@ -1,6 +1,15 @@
 """The kernel registry, and plans: checked calls that are bound to a kernel."""
 
-from lanewise._plan import activations, gpu_kernels, indexed, pieces, pooling, spreading
+from lanewise._plan import (
+    activations,
+    expanding,
+    gpu_kernels,
+    indexed,
+    mode,
+    pieces,
+    pooling,
+    spreading,
+)
 
-for family in (pooling, indexed, spreading, pieces, activations, gpu_kernels):
+for family in (pooling, indexed, mode, expanding, spreading, pieces, activations, gpu_kernels):
     family.register()

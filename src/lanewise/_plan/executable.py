@@ -172,7 +172,9 @@ class Executable:
 def _require_gpu_kernel(request: Request, rows: Sequence[Kernel]) -> None:
     if not rows:
         raise staging.no_gpu_kernel(request)
-    if any(layout and layout.is_swapped for layout in (*request.operation.inputs, *request.outputs)):
+    if any(
+        layout and layout.is_swapped for layout in (*request.operation.inputs, *request.outputs)
+    ):
         raise ValueError("an array is byte-swapped, which a GPU cannot take; use native order")
 
 

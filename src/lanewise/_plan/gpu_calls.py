@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from lanewise._core import arrays
 from lanewise._core.gpu_arrays import EXCHANGED, Allocate, Library, Queue, ghost, library_of
 from lanewise._core.layout import Layout, Region, dense
 from lanewise._core.target import SM_80
@@ -77,7 +76,6 @@ class Operands:
         if is_written:
             owner.prepare_to_write(value, name)
         if owner is not library:
-            arrays.refuse_gradients(getattr(value, "requires_grad", False), name)
             owner, self.is_mixed = EXCHANGED, True
         address, key, held = owner.view(value, name, stream)
         self.addresses.append(address)
@@ -160,7 +158,10 @@ def run(
 
 
 def spoils_input(
-    executable: Executable, operands: Operands, inputs: Sequence[Layout], outputs: Sequence[Layout | None]
+    executable: Executable,
+    operands: Operands,
+    inputs: Sequence[Layout],
+    outputs: Sequence[Layout | None],
 ) -> bool:
     """As `Executable.overlaps`. Arrays whose spans are apart need no closer look."""
     spans = sorted(

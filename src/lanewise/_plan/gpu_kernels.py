@@ -52,7 +52,9 @@ def _binding(
 
 def _fault(operation: Indexed, bits: int) -> IndexError:
     index = np.array([bits], np.uint64)
-    return _bad_index(operation, index.view(np.int64) if operation.inputs[-1].dtype.is_signed else index)
+    return _bad_index(
+        operation, index.view(np.int64) if operation.inputs[-1].dtype.is_signed else index
+    )
 
 
 def _bind_pooling(is_unrolled: bool, request: Request) -> Binding | None:
@@ -85,6 +87,12 @@ def _bind_indexed(request: Request) -> Binding:
     return binding._replace(load_region=load_region, load_check=lambda: load_check(everything))
 
 
+def _bind_mode(request: Request) -> Binding:
+    from lanewise._cuda import mode
+
+    return _binding(request, mode.configure)
+
+
 def _bind_spreading(request: Request) -> Binding:
     from lanewise._cuda import spreading
 
@@ -111,7 +119,9 @@ def _bind_activation(is_table: bool, request: Request) -> Binding | None:
 
 
 def register() -> None:
-    def add(op: str, dtypes: Sequence[DType], name: str, bind: Callable[..., Any], *how: bool) -> None:
+    def add(
+        op: str, dtypes: Sequence[DType], name: str, bind: Callable[..., Any], *how: bool
+    ) -> None:
         def bind_lazily(request: Request) -> Any:
             with no_fork:
                 return bind(*how, request)
@@ -124,6 +134,7 @@ def register() -> None:
         dtypes = ordered if op in _ORDERED else NUMBERS
         add(op, dtypes, "pool_unrolled", _bind_pooling, True)
         add(op, dtypes, "pool_teams", _bind_pooling, False)
+    add("mode_pool", ordered, "mode", _bind_mode)
     add("max_unpool", ordered, "scatter", _bind_indexed)
     add("max_pool_grad", FLOATS, "scatter_add", _bind_indexed)
     add("max_unpool_grad", ordered, "gather", _bind_indexed)

@@ -9,7 +9,7 @@ from lanewise._core.dtypes import FLOATS
 from lanewise._core.spreading import Spreading
 from lanewise._cpu.pooling.problem import Problem
 from lanewise._cpu.spreading.sizing import STRATEGIES, pooling_of
-from lanewise._plan import expanding, mode, registry
+from lanewise._plan import registry
 from lanewise._plan.registry import Binding, Kernel, Request
 from lanewise._runtime.recipe import Launch
 
@@ -25,8 +25,6 @@ def bind(
 
 
 def register() -> None:
-    mode.register()
-    expanding.register()
     dtypes = tuple(dtype.name for dtype in FLOATS)
     for op in ("avg_pool_grad", "adaptive_avg_pool_grad"):
         for name, configure in STRATEGIES.items():

@@ -23,7 +23,8 @@ def bindings() -> Any:
             from cuda.bindings import driver
         except ImportError as error:
             raise RuntimeError(
-                f'GPU arrays need NVIDIA\'s bindings ({error}); pip install "lanewise[cuda]"'
+                f"GPU arrays need NVIDIA's bindings ({error}); "
+                'in the lanewise checkout, run: pip install ".[cuda]"'
             ) from None
     try:
         _checked(driver, driver.cuInit(0))
@@ -93,6 +94,10 @@ class Gpu:
         )
         if reply[0]:
             self._check(reply)
+
+    def is_capturing(self, stream: int) -> bool:
+        """Whether the stream's work is being recorded in a graph, and not run."""
+        return bool(self._check(self._driver.cuStreamIsCapturing(self._stream(stream))))
 
     def clear(self, address: int, size: int, stream: int) -> None:
         self._check(self._driver.cuMemsetD8Async(address, 0, size, self._stream(stream)))

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from lanewise._core.gpu_arrays import Queue
 
 _SCRATCH_GRAIN = 256
+_WAITS = 'it waits to check its indices; pass invalid="skip", or call it outside the graph'
+_UPLOADS = "it has too many pieces for a kernel's arguments; pass them 64 at a time"
 
 
 class _Step:
@@ -44,6 +46,9 @@ class Program:
             self._steps.append(_Step(launch, size))
             size += 0 if launch.outline.size else launch.size
         self._scratch_bytes = size
+        self._needs_host = _WAITS if work.reports else None
+        if any(step.uploaded_at is not None for step in self._steps):
+            self._needs_host = _UPLOADS  # A graph would copy from memory that had been freed.
         self._loaded: dict[tuple[int, int], tuple[Gpu, list[tuple[_Step, Any]]]] = {}
 
     def __call__(self, queue: Queue, addresses: Sequence[int]) -> None:
@@ -58,6 +63,8 @@ class Program:
         gpu, steps = self._loaded.get(key) or self._load(*key)
         must_leave = gpu.enter()
         try:
+            if self._needs_host and gpu.is_capturing(stream):
+                raise ValueError(f"a CUDA graph cannot capture this call: {self._needs_host}")
             if self._cleared:
                 gpu.clear(scratch, self._cleared, stream)
             for step, function in steps:

@@ -36,7 +36,9 @@ def generate(outline: Outline, target: Target) -> Any:
         if spec.name == TABLE:
             codes = split(inputs[0].view(U8), 1)
             return pack([(table + convert(code, k.index_type)).load(U8) for code in codes])
-        value = _apply(k, formula(spec.name), [convert(x, spec.working) for x in inputs], parameters)
+        value = _apply(
+            k, formula(spec.name), [convert(x, spec.working) for x in inputs], parameters
+        )
         if spec.result == BF16 and traits_of(spec.name).only_selects:
             return convert(value.view(U32) >> 16, U16)  # There is nothing to round.
         return convert(value, spec.result)

@@ -28,7 +28,7 @@ class FloatExtreme(Extreme):
 
 
 class FirstExtreme(Extreme):
-    """A value and its position. Cells that come in order need no keys, and no second comparison."""
+    """A value and its position. Cells that come in order need no keys, and one comparison."""
 
     @property
     def parts(self) -> tuple[DType, ...]:

@@ -73,7 +73,9 @@ class Kernel(GridBuilder):
     def offsets(self, number: Value, axes: Sequence[Stride]) -> list[Value]:
         """What the numbered element adds to each thing that the axes have strides for."""
         coordinates = self.coordinates(number, [axis.count for axis in axes])
-        return [self.dot(coordinates, each) for each in zip(*(a.strides for a in axes), strict=True)]
+        return [
+            self.dot(coordinates, each) for each in zip(*(a.strides for a in axes), strict=True)
+        ]
 
 
 def both(*conditions: Value | None) -> Value | None:

@@ -14,6 +14,7 @@ from lanewise._ir import Operand, Value, convert, select, split
 from lanewise._ir.grid import pack
 from lanewise._math.quantized import Scales
 from lanewise._math.reducers import Located, Reducer, State, make_reducer
+from lanewise._math.reducers.positions import ArgExtreme
 from lanewise._runtime.grid import Outline
 
 Tap = tuple[Value, ...]  # A cell as it was loaded, or a state.
@@ -41,7 +42,12 @@ class Frame:
         """So many neighbours along the innermost axis. Where not `inside`, they change nothing."""
         reducer, lanes = self.reducer, self.spec.lanes
         parts = []
-        blanks = (reducer.padding(),) if self.spec.reads_cells else reducer.identity()
+        if not self.spec.reads_cells:
+            blanks = reducer.identity()
+        elif isinstance(reducer, ArgExtreme):  # Which goes by the mask, and not by the cell.
+            blanks = (self.k.zeros(reducer.reduction.source),)
+        else:
+            blanks = (reducer.padding(),)
         for place, blank in zip(self.p.sources, blanks, strict=True):
             for offset in offsets:
                 place += offset
@@ -53,7 +59,9 @@ class Frame:
         mask = None
         if inside is not None:
             mask = select(inside, self.k.constant(-1, integer(bits, signed=True)), 0).splat(lanes)
-        positions = (convert(position + n * step, integer(bits, signed=False)) for n in range(width))
+        positions = (
+            convert(position + n * step, integer(bits, signed=False)) for n in range(width)
+        )
         return [
             (Located(cells, at.splat(lanes), mask),)
             for (cells,), at in zip(taps, positions, strict=True)
@@ -81,7 +89,9 @@ class Frame:
                 reducer.finish(state, self._count([*windows[:-1], windows[-1] + number]))
                 for number, state in enumerate(states)
             ]
-        for place, offset, values in zip(p.results, offsets, zip(*states, strict=True), strict=False):
+        for place, offset, values in zip(
+            p.results, offsets, zip(*states, strict=True), strict=False
+        ):
             (place + offset).store(pack(values))
 
     def _count(self, windows: Sequence[Value]) -> Value | None:

@@ -66,7 +66,9 @@ class _Patch:
 
     def _taps(self, axis: int, window: int) -> list[int]:
         windows, taps = self.axes[axis].windows, self.axes[axis].taps
-        return [window * windows.step + n * windows.dilation for n in range(taps)] if windows else [0]
+        return (
+            [window * windows.step + n * windows.dilation for n in range(taps)] if windows else [0]
+        )
 
     def _is_inside(self, axis: int, cell: int) -> Value | None:
         windows, guards = self.axes[axis].windows, self.axes[axis].guards
