@@ -58,14 +58,14 @@ class Driver:
 
     CUresult, CUstream = CUresult, int
     CUdevice_attribute = types.SimpleNamespace(
-        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR=0,
-        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR=1,
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR=75,
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR=76,
     )
     capabilities = ((9, 0), (8, 6), (7, 5))
 
     def __init__(self):
         self.events, self.thread, self.failure = [], _Thread(), OK
-        self.scramble, self.capturing = 0, set()
+        self.scramble, self.capturing, self._modules = 0, set(), [None]
 
     def cuInit(self, flags):
         return (self.failure,)
@@ -80,7 +80,7 @@ class Driver:
         return OK, f"Stand-in {device}\0".encode().ljust(length)
 
     def cuDeviceGetAttribute(self, attribute, device):
-        return OK, self.capabilities[device][attribute]
+        return OK, self.capabilities[device][attribute - 75]
 
     def cuDevicePrimaryCtxRetain(self, device):
         return OK, 100 + device
@@ -100,16 +100,16 @@ class Driver:
         recipe = _recipes[image[:-1]]
         assert int(recipe.target.name[3]) == self.capabilities[self._device][0]
         self._note("load", 0, recipe)
-        return OK, (self._device, recipe)
+        self._modules.append((self._device, recipe))
+        return OK, len(self._modules) - 1
 
     def cuModuleGetFunction(self, module, name):
-        assert name.decode() == entry_name(module[1])
-        assert b".entry %s(" % name in _ptx_of(module[1])
+        assert b".entry %s(" % name in _ptx_of(self._modules[module][1])
         return OK, module
 
     def cuLaunchKernel(self, function, *sizes_and_rest):
         (blocks, *sizes), (stream, pointers, extra) = sizes_and_rest[:7], sizes_and_rest[7:]
-        device, recipe = function
+        device, recipe = self._modules[function]
         assert device == self._device and 0 < blocks < 1 << 31
         assert (sizes, extra) == ([1, 1, 256, 1, 1, 0], 0) and recipe.spec.size <= 4096
         if self.failure:
@@ -265,9 +265,13 @@ class StandIn:
 
 
 @contextmanager
-def stand_in():
-    gpu, before = StandIn(), dict(sys.modules)
-    modules = {"cupy": gpu.cupy, "cuda.bindings": types.SimpleNamespace(driver=gpu.driver)}
+def stand_in(with_bindings=True):
+    """Without them, NVIDIA's own must be led to the driver, as `gpu_library` does."""
+    gpu = StandIn()
+    modules = {"cupy": gpu.cupy}
+    if with_bindings:
+        modules["cuda.bindings"] = types.SimpleNamespace(driver=gpu.driver)
+    before = {name: sys.modules[name] for name in modules if name in sys.modules}
     _forget()
     sys.modules.update(modules)
     try:
@@ -277,5 +281,5 @@ def stand_in():
     finally:
         for name in modules:
             del sys.modules[name]
-        sys.modules.update({name: before[name] for name in modules if name in before})
+        sys.modules.update(before)
         _forget()

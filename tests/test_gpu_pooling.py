@@ -175,7 +175,8 @@ def test_random_gradients_of_averages(gpu, seed):
     rng = np.random.default_rng([5, seed])
     name, shape, keywords = random_call(rng, ["avg"])
     del keywords["rounding"]
-    dy_shape = reference_indices.pooled_shape(shape, reference.windows_of(name, shape, **keywords))
+    geometry = {key: value for key, value in keywords.items() if key != "divisor"}
+    dy_shape = reference_indices.pooled_shape(shape, reference.windows_of(name, shape, **geometry))
     dy = shuffled(rng, random_array(rng, dy_shape, pick(rng, FLOATS), rng.random() < 0.3))
     keywords.pop("output_size", None)
     name = "avg_pool_grad" if name == "avg_pool" else "adaptive_avg_pool_grad"

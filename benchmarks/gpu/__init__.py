@@ -1,0 +1,1 @@
+"""Times lanewise on an NVIDIA GPU. Run it with `make bench-gpu`."""
