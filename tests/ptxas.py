@@ -11,6 +11,7 @@ import pytest
 from lanewise._core.target import GPU_TARGETS
 from lanewise._runtime.loader import ptx_of
 
+MOST_REGISTERS = 128  # With which two blocks fit on a multiprocessor.
 # Each would give other bits than a CPU. The assembler may fuse what has no stated rounding.
 _INEXACT = re.compile(r"\.(approx|ftz|full)\b|\b(add|sub|mul|mad)\.f(32|64)\b")
 _FLOAT_ATOMIC = re.compile(r"\b(atom|red)\.\S*\.b?f\d\d")
@@ -51,5 +52,4 @@ def require_sound(recipe):
 def _require_sound(recipe):
     ptx = ptx_of(recipe).decode()
     assert not faults(ptx), recipe
-    # Two blocks then fit on a multiprocessor.
-    assert max(assemble(ptx, recipe.target.name)) <= 128, recipe
+    assert max(assemble(ptx, recipe.target.name)) <= MOST_REGISTERS, recipe

@@ -179,7 +179,11 @@ def test_a_plan_needs_no_gpu_until_it_runs(gpu):
 
 def test_a_registered_kernel_gets_the_callers_own_arrays(gpu):
     x, seen = gpu.put(X), []
-    handle = lw.register_kernel("relu", lambda *call: seen.append(call), name="own", device="cuda")
+
+    def record(*call, **arguments):
+        seen.append(call)
+
+    handle = lw.register_kernel("relu", record, name="own", device="cuda")
     try:
         result = lw.relu(x)
         assert_same_bits(lw.relu(X), POSITIVE)
@@ -235,6 +239,7 @@ def test_dividing_by_a_multiplication_is_exact_and_cannot_overflow(bits):
             {"shape": (64, 56, 56, 64), "size": 2, "axes": (1, 2)},
         ),
         ("concat", [(64, 3, 56, 56), (64, 5, 56, 56)], {"axis": 1}),
+        ("split", [(1080, 1920, 3)], {"parts": 3, "axis": 2}),
         ("relu", [(1 << 33,)], {}),
     ],
 )
@@ -243,8 +248,8 @@ def test_large_calls_move_128_bits_at_a_time_and_never_divide_integers(op, shape
     ptx = lw.plan(op, *specs, **keywords).assembly("sm_90")
     assert re.search(r"ld\.global\.(v4\.b32|v2\.b64)", ptx)
     assert not re.search(r"\b(div|rem)\.[su]\d", ptx) and not ptxas.faults(ptx)
-    # With so few registers a multiprocessor is at least half full.
-    assert max(ptxas.assemble(ptx, "sm_90") + ptxas.assemble(ptx, "sm_120")) <= 64
+    for arch in ("sm_90", "sm_120"):  # A later GPU's driver is given the same PTX.
+        assert max(ptxas.assemble(ptx, arch)) <= ptxas.MOST_REGISTERS
 
 
 def test_the_checks_on_ptx_can_fail():

@@ -77,7 +77,7 @@ def test_sums_of_gradients_reach_both_ends_of_float64(gpu):
 
 @pytest.mark.parametrize(
     ("shape", "axes", "check"),
-    [((2, 130, 120), (1, 2), check_unpool), ((40, 50, 9), (0, 1), check_gradient)],
+    [((2, 130, 200), (1, 2), check_unpool), ((40, 50, 9), (0, 1), check_gradient)],
     ids=["planes", "channels"],
 )
 def test_a_plane_of_many_tiles_finds_indices_near_and_far(gpu, shape, axes, check):
@@ -136,6 +136,13 @@ def test_random_pieces(gpu, seed):
     shape[axis] = sum(sizes)
     whole = shuffled(rng, random_bits(rng, shape, pick(rng, COPYABLE)))
     check_pieces(gpu, whole, sizes, axis, lambda piece: shuffled(rng, piece.copy(order="K")))
+
+
+@pytest.mark.parametrize(("dtype", "sizes"), [("uint8", [1, 1, 1]), ("float32", [3, 1])])
+def test_narrow_pieces_with_any_number_of_rows_left_over(gpu, dtype, sizes):
+    for rows in (2, 16, 4096 + 15):
+        whole = random_bits(np.random.default_rng(rows), (rows, sum(sizes)), dtype)
+        check_pieces(gpu, whole, sizes, 1)
 
 
 def test_more_pieces_than_a_kernels_arguments_hold(gpu):

@@ -44,6 +44,7 @@ from lanewise._runtime.grid import (
 
 SURVEYED = 8  # Indices for each thread of the first pass.
 _TILE_BYTES = 24 << 10  # With which shared memory does not limit how many blocks run at once.
+_CACHED_READS = 4  # So many reads of an index from L2 cost less than one more from memory.
 _FEW_READS = 1 << 21  # Reading so many indices again costs less than another launch.
 
 
@@ -202,7 +203,8 @@ def _scatter(
 
     reports, scratch = not operation.skips_invalid, Scratch()
     scratch.size = REPORT_BYTES * reports
-    surveys = tiles > 2 and tiles * indices.layout.size > _FEW_READS
+    reads = tiles * (2 if limbs else 1)
+    surveys = reads > _CACHED_READS and reads * indices.layout.size > _FEW_READS
     segments = pieces(source_count, SURVEYED * spec.surveyors // spec.planes)
     cell_moves = [axis.strides[0] for axis in cells[:-1]] + [spec.run * cells[-1].strides[0]]
     parameters = Scatter(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import struct
 from collections.abc import Sequence
@@ -9,8 +10,9 @@ from typing import NamedTuple
 
 from lanewise._core.layout import Layout, Region
 from lanewise._core.pieces import Pieces
-from lanewise._cuda.buffers import GENERATORS, Buffer, buffers_of, merged, pieces
+from lanewise._cuda.buffers import GENERATORS, Axis, Buffer, buffers_of, merged, pieces
 from lanewise._cuda.walk import Stride
+from lanewise._cuda.woven import woven_launch
 from lanewise._runtime.grid import (
     THREADS,
     WIDEST,
@@ -42,94 +44,97 @@ class Parameters(NamedTuple):
     first_jump: Parameter  # Of the binary search.
 
 
+class _Part(NamedTuple):
+    buffer: Buffer
+    start: int  # Along the axis that is cut.
+    stop: int
+    strides: tuple[int, ...]  # Of all axes but the last, which is bytes.
+
+
 def configure(operation: Pieces, outputs: Sequence[Layout | None], region: Region) -> Work:
     inputs, results = buffers_of(operation, outputs)
-    (whole,), parts = (inputs, results) if operation.is_split else (results, inputs)
-    cuts = (operation.output_regions if operation.is_split else operation.input_regions)(region)
-    whole, starts, at = whole.crop(region), [], 0
-    for cut in cuts:
-        starts.append(at)
-        at += cut[operation.axis].stop - cut[operation.axis].start
-    first_slot = int(operation.is_split)
-    parts = [part.crop(cuts[part.slot - first_slot]) for part in parts]
-    parts = [part for part in parts if part.layout.size]
-    if not parts:
+    is_split, cut_axis = operation.is_split, operation.axis
+    (whole,), buffers = (inputs, results) if is_split else (results, inputs)
+    cuts = (operation.output_regions if is_split else operation.input_regions)(region)
+    lengths = (cut[cut_axis].stop - cut[cut_axis].start for cut in cuts)
+    edges = list(itertools.accumulate(lengths, initial=0))
+    whole, first_slot = whole.crop(region), int(is_split)
+    cropped = (buffer.crop(cuts[buffer.slot - first_slot]) for buffer in buffers)
+    if not (buffers := [buffer for buffer in cropped if buffer.layout.size]):
         return Work([])
 
-    # Bytes are one more axis, which joins those of the dense ones outside it.
-    layouts = list(dict.fromkeys([whole.layout, *(part.layout for part in parts)]))
-    shape = (*whole.layout.shape, whole.dtype.itemsize)
+    layouts = list(dict.fromkeys([whole.layout, *(buffer.layout for buffer in buffers)]))
+    axes, along, scale = _axes(layouts, cut_axis)
+    strides = {x: tuple(axis.strides[n] for axis in axes[:-1]) for n, x in enumerate(layouts)}
+    spans = list(itertools.pairwise(scale * edge for edge in edges))
+    parts = [_Part(x, *spans[x.slot - first_slot], strides[x.layout]) for x in buffers]
+    everything = _Part(whole, 0, axes[along].length, strides[whole.layout])
+    widths = [part.stop - part.start for part in parts]
+    has_gaps = sum(widths) < everything.stop
+    is_rows = along == 1 and all(p.strides == (p.stop - p.start,) for p in (everything, *parts))
+    launch = None
+    if is_rows and not has_gaps:
+        launch = woven_launch(is_split, whole, buffers, widths, axes[0].length)
+    shape = [axis.length for axis in axes]
+    return Work([launch or _launch(is_split, everything, parts, shape, along, has_gaps)])
+
+
+def _axes(layouts: Sequence[Layout], cut_axis: int) -> tuple[list[Axis], int, int]:
+    """Those of the whole array, whose layout is first, down to a last one that is single bytes.
+
+    Also which of them is cut, and how many steps along it one of the operation's has become.
+    """
+    shape = (*layouts[0].shape, layouts[0].dtype.itemsize)
     strides = [(*layout.strides, 1) for layout in layouts]
-    order = [*whole.layout.order, len(shape) - 1]
-    position = order.index(operation.axis)
-    outer, inner = (merged(shape, strides, o) for o in (order[:position], order[position + 1 :]))
-    outer = [axis for axis in outer if axis.length > 1]
-    steps, scale = [each[operation.axis] for each in strides], 1
-    if inner[-1].strides != (1,) * len(layouts):
-        inner = [
-            *(a for a in inner if a.length > 1),
-            inner[-1]._replace(length=1, strides=(1,) * len(layouts)),
-        ]
+    order = [*layouts[0].order, len(shape) - 1]
+    position, single_bytes = order.index(cut_axis), (1,) * len(layouts)
+    outer, inner = (
+        [axis for axis in merged(shape, strides, side) if axis.length > 1]
+        for side in (order[:position], order[position + 1 :])
+    )
+    if not inner or inner[-1].strides != single_bytes:
+        inner.append(Axis(1, single_bytes))
+    scale, steps = 1, tuple(each[cut_axis] for each in strides)
     if all(
-        layout.shape[operation.axis] == 1 or step == inner[0].length * stride
+        layout.shape[cut_axis] == 1 or step == inner[0].length * stride
         for layout, step, stride in zip(layouts, steps, inner[0].strides, strict=True)
     ):
-        scale, steps = inner[0].length, list(inner.pop(0).strides)
-    axes = [*outer, (at * scale, tuple(steps)), *inner]
-
-    spans = [
-        (
-            scale * (start := starts[p.slot - first_slot]),
-            scale * (start + p.layout.shape[operation.axis]),
-        )
-        for p in parts
-    ]
-    edges = () if inner else (edge for span in spans for edge in span)
-    unit = math.gcd(WIDEST, axes[-1][0], *edges)
-    spans = spans if inner else [(start // unit, stop // unit) for start, stop in spans]
-    axes[-1] = (axes[-1][0] // unit, (unit,) * len(layouts))
-    columns = dict(zip(layouts, zip(*(each for _, each in axes), strict=True), strict=True))
-    rows = [
-        (start, stop, part.offset, *columns[part.layout])
-        for part, (start, stop) in zip(parts, spans, strict=True)
-    ]
-    return Work([_launch(operation, whole, parts, axes, rows, len(outer))])
+        scale, steps = inner.pop(0)
+    return [*outer, Axis(shape[cut_axis] * scale, steps), *inner], len(outer), scale
 
 
 def _launch(
-    operation: Pieces,
-    whole: Buffer,
-    parts: Sequence[Buffer],
-    axes: Sequence[tuple[int, tuple[int, ...]]],
-    rows: Sequence[tuple[int, ...]],
+    is_split: bool,
+    whole: _Part,
+    parts: Sequence[_Part],
+    shape: Sequence[int],
     along: int,
+    has_gaps: bool,
 ) -> GridLaunch:
-    unit, items = axes[-1][1][0], math.prod(length for length, _ in axes)
-    spec = Spec(
-        operation.is_split,
-        unit,
-        math.gcd(unit, *(move for row in rows for move in row[2:])),
-        along,
-        2 if unit == WIDEST else 4,
-        sum(stop - start for start, stop, *_ in rows) < axes[along][0],
-    )
+    cuts_bytes = along == len(shape) - 1
+    edges = [edge for part in parts for edge in (part.start, part.stop)] if cuts_bytes else []
+    unit = math.gcd(WIDEST, shape[-1], *edges)
+    grain, items = unit if cuts_bytes else 1, math.prod(shape) // unit
+    rows = [(p.start // grain, p.stop // grain, p.buffer.offset, *p.strides) for p in parts]
+    alignment = math.gcd(unit, *(move for row in rows for move in row[2:]))
+    spec = Spec(is_split, unit, alignment, along, 2 if unit == WIDEST else 4, has_gaps)
     parameters = Parameters(
-        whole.place(each[0] for _, each in axes),
+        whole.buffer.place([*whole.strides, unit]),
         (
-            *(Stride(Divisor(length), each[:1]) for length, each in axes[:-1]),
-            Stride(Divisor(axes[-1][0]), (Fixed(unit),)),
+            *(Stride(Divisor(n), (s,)) for n, s in zip(shape, whole.strides, strict=False)),
+            Stride(Divisor(shape[-1] // unit), (Fixed(unit),)),
         ),
         items,
         len(rows),
         1 << (len(rows) - 1).bit_length() >> 1,
     )
-    words = [word for row in rows for word in row[:-1]]
+    words = [word for row in rows for word in row]
     return grid_launch(
         f"{GENERATORS}.pieces",
         spec,
         parameters,
         blocks=pieces(items, THREADS * spec.unroll),
-        reach=max(items, whole.reach, *(part.reach for part in parts)),
-        listed=[part.slot for part in parts],
+        reach=max(items, *(part.buffer.reach for part in (whole, *parts))),
+        listed=[part.buffer.slot for part in parts],
         table=struct.pack(f"{len(words)}q", *words),
     )
