@@ -1,8 +1,9 @@
 """A stand-in for NVIDIA's driver and for the GPU libraries, whose memory is the host's.
 
 A launch runs the kernel's own body, compiled for this CPU, over the real grid and the real packed
-arguments; and loading a module assembles its PTX. Everything that a GPU would refuse is an error here too: a misaligned access, the wrong
-context, another device's function, too many bytes of arguments, or memory that has been freed.
+arguments. Loading a module assembles its PTX. What a GPU would refuse is an error here too: a
+misaligned access, the wrong context, another device's function, or too many bytes of arguments.
+Memory is dirty when it is allocated, and is spoilt when it is freed.
 """
 
 import ctypes

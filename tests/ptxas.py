@@ -38,7 +38,7 @@ def assemble(ptx, arch):
 
 
 def faults(ptx):
-    """Instructions that round otherwise than on a CPU, depend on timing, or are slow for nothing."""
+    """Instructions that round unlike a CPU's, depend on timing, or are slow for nothing."""
     patterns = (_INEXACT, _FLOAT_ATOMIC, _GENERIC_ACCESS, re.compile(r"\bcall\b"))
     return sorted({match[0] for pattern in patterns for match in pattern.finditer(ptx)})
 

@@ -71,13 +71,15 @@ def test_a_tensor_keeps_its_gradients_its_sign_and_its_version(torch):
         assert torch.equal(out, (-x).relu()) and out._version == 1
         assert not lw.relu(x).is_cuda
         failure = torch.cuda.OutOfMemoryError("no room")
-        with mock.patch.object(torch, "empty_strided", side_effect=failure):
-            pytest.raises(MemoryError, lw.relu, out)
+        is_full = mock.patch.object(torch, "empty_strided", side_effect=failure)
+        with is_full, pytest.raises(MemoryError, match="no room"):
+            lw.relu(out)
 
 
 def test_an_amd_gpu_is_not_taken_for_nvidias(torch):
-    with stand_in(), mock.patch.object(torch.version, "hip", "7.0"):
-        pytest.raises(ValueError, lw.relu, torch.disguise(torch.ones(4))).match("NVIDIA")
+    is_amd = mock.patch.object(torch.version, "hip", "7.0")
+    with stand_in(), is_amd, pytest.raises(ValueError, match="NVIDIA"):
+        lw.relu(torch.disguise(torch.ones(4)))
 
 
 def test_a_jax_array_gives_new_ones_and_waits():

@@ -36,7 +36,7 @@ def geometry(windows: Windows) -> Geometry:
 
 def reach(windows: Windows) -> int:
     """Above every position that is computed on the way to a window or a cell, a few too many."""
-    windows_end = (windows.total + 16) * windows.step + 2 * windows.extent
+    windows_end = (windows.total + 16) * windows.step + 2 * windows.extent + windows.dilation
     return windows_end + 2 * abs(windows.offset) + (windows.length + 16) * windows.scale
 
 

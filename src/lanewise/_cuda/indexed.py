@@ -26,7 +26,7 @@ from lanewise._cuda.buffers import (
     pieces,
     power_above,
 )
-from lanewise._cuda.walk import Stride, walk_launch
+from lanewise._cuda.walk import Stride, strides_of, walk_launch
 from lanewise._runtime.grid import (
     REPORT_BYTES,
     SCRATCH,
@@ -105,7 +105,7 @@ def configure(operation: Indexed, outputs: Sequence[Layout | None], region: Regi
     planes, result = operation.planes.moved_to(region).whole_planes(), result.crop(region)
     reports = not operation.skips_invalid
     if operation.scatters:
-        return _scatter(operation, planes, *inputs, result)
+        return _scatter(operation, planes, inputs[0], inputs[1], result)
     if operation.name == "convert_indices":
         spaces = operation.space, operation.target_space
         launch = conversion(planes, *spaces, inputs[0], result, reports=reports)
@@ -119,7 +119,7 @@ def configure(operation: Indexed, outputs: Sequence[Layout | None], region: Regi
         launch = _lookup(
             spec, planes, operation.space, steps, place, [indices, result], reports, dy.reach
         )
-    return Work([launch], *[REPORT_BYTES * reports] * 2, reports)
+    return Work([launch], REPORT_BYTES, REPORT_BYTES, True) if reports else Work([launch])
 
 
 def check(operation: Indexed, region: Region) -> Work:
@@ -201,8 +201,8 @@ def _scatter(
     groups = pieces(plane_count, spec.planes)
     neighbours = pieces(batch[-1].length, spec.planes) if spec.is_interleaved else 1
 
-    reports, scratch = not operation.skips_invalid, Scratch()
-    scratch.size = REPORT_BYTES * reports
+    reports = not operation.skips_invalid
+    scratch = Scratch(REPORT_BYTES * reports)
     reads = tiles * (2 if limbs else 1)
     surveys = reads > _CACHED_READS and reads * indices.layout.size > _FEW_READS
     segments = pieces(source_count, SURVEYED * spec.surveyors // spec.planes)
@@ -213,7 +213,9 @@ def _scatter(
         result.place([*(axis.strides[2] for axis in batch), *cell_moves]),
         scratch.take((groups, tiles, 2), I64).place(()) if surveys else None,
         _numbering(planes, operation.space, planes.steps("plane"), reports),
-        *(tuple(Stride(Divisor(n), s) for n, s in axes) for axes in (batch, sources, cells)),
+        strides_of(batch),
+        strides_of(sources),
+        strides_of(cells),
         plane_count,
         source_count,
         cell_count,

@@ -48,7 +48,7 @@ def configure(pooling: Pooling, outputs: Sequence[Layout | None], region: Region
     (source,), (result,) = buffers_of(pooling, outputs)
     source, result = source.crop(*pooling.input_regions(region)), result.crop(region)
     compares = math.prod(w.size for w in pooling.windows) <= _MOST_COMPARED
-    axes, reach = [], max(source.reach, result.reach)
+    axes, reach = list[ModeAxis](), max(source.reach, result.reach)
     for axis in result.layout.order:
         full, side = pooling.windows[axis], region[axis]
         if full.is_identity and full.total == 1 and axes:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from lanewise._cuda.buffers import GENERATORS, Buffer, merged, pieces
+from lanewise._cuda.buffers import GENERATORS, Axis, Buffer, merged, pieces
 from lanewise._runtime.grid import (
     THREADS,
     WIDEST,
@@ -30,6 +30,10 @@ class Walk(NamedTuple):
     ragged_length: Parameter  # Of the last axis, if that is not whole vectors.
     lanes: Parameter
     unroll: Parameter
+
+
+def strides_of(axes: Sequence[Axis]) -> tuple[Stride, ...]:
+    return tuple(Stride(Divisor(length), strides) for length, strides in axes)
 
 
 def walk_launch(
@@ -66,7 +70,7 @@ def walk_launch(
             buffer.place([lanes * inner.strides[n], *(axis.strides[n] for axis in outer)])
             for n, buffer in enumerate(buffers)
         ),
-        (*(Stride(Divisor(n), each) for n, each in outer), Stride(Divisor(vectors), strides)),
+        strides_of([*outer, Axis(vectors, strides)]),
         items,
         inner.length if inner.length % lanes else None,
         Fixed(lanes),

@@ -13,6 +13,7 @@ from lanewise._core.dtypes import BOOL, BY_NAME, FLOATS, I8, INTEGERS, NUMBERS, 
 from lanewise._core.indexed import Indexed
 from lanewise._core.layout import Region, whole
 from lanewise._core.lazy import no_fork
+from lanewise._core.operation import Operation
 from lanewise._core.pooling import Pooling
 from lanewise._plan import registry
 from lanewise._plan.activations import quantized_table
@@ -50,7 +51,8 @@ def _binding(
     )
 
 
-def _fault(operation: Indexed, bits: int) -> IndexError:
+def _fault(operation: Operation, bits: int) -> IndexError:
+    assert isinstance(operation, Indexed)
     index = np.array([bits], np.uint64)
     return _bad_index(
         operation, index.view(np.int64) if operation.inputs[-1].dtype.is_signed else index

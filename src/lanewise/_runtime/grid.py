@@ -106,8 +106,9 @@ def grid_launch(
     """`reach` bounds every offset and count that the kernel computes."""
     if blocks > _MOST_BLOCKS:
         raise ValueError(f"the arrays need {blocks} blocks, too many for a GPU; pass smaller ones")
-    sizes = [reach, blocks * THREADS]
-    map_tree(lambda n: type(n) in (int, Fixed, Divisor) and sizes.append(abs(n)), parameters)
+    given: list[Parameter] = []
+    map_tree(given.append, parameters)
+    sizes = [reach, blocks * THREADS, *(abs(n) for n in given if type(n) in (int, Fixed, Divisor))]
     bits, leaves, slots = 64 if max(sizes) >= _NARROW else 32, bytearray(), list[int]()
 
     def put(kind: str, width: int, *numbers: int) -> Leaf:

@@ -43,7 +43,7 @@ class FirstExtreme(Extreme):
         return convert(cells, self.parts[0]), cells.positions
 
     def merge_in_order(self, states: Sequence[State], insides: Sequence[Value | None]) -> State:
-        """From the last back, so that the first extreme wins, or the last NaN, and never padding."""
+        """From the last back, so that the first extreme wins, or the last NaN; never padding."""
         best, position = states[-1]
         for (value, at), inside in reversed(list(zip(states[:-1], insides, strict=False))):
             wins = ~(value < best if self.reduction.kind == "max" else value > best)

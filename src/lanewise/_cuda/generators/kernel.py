@@ -68,7 +68,7 @@ class Kernel(GridBuilder):
         return [number, *reversed(found)]
 
     def dot(self, coordinates: Iterable[Operand], strides: Iterable[Operand]) -> Value:
-        return sum((a * b for a, b in zip(coordinates, strides, strict=True)), self.index(0))
+        return self.index(sum(a * b for a, b in zip(coordinates, strides, strict=True)))
 
     def offsets(self, number: Value, axes: Sequence[Stride]) -> list[Value]:
         """What the numbered element adds to each thing that the axes have strides for."""

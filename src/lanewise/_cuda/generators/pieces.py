@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from lanewise._core.dtypes import I64, U8
+from lanewise._core.dtypes import I64, U8, DType
 from lanewise._core.target import Target
 from lanewise._cuda.generators.kernel import Kernel, both
 from lanewise._cuda.pieces import Parameters, Spec
 from lanewise._ir import Value, Variable, minimum, select
+from lanewise._ir.grid import Memory
 from lanewise._runtime.grid import THREADS, Outline
 
 
@@ -16,10 +17,11 @@ def generate(outline: Outline, target: Target) -> Any:
     k, spec = Kernel(__name__, outline, target), outline.spec
     assert isinstance(spec, Spec)
     p: Parameters = k.parameters
-    table, rank = k.rest + p.count * 8, len(p.axes)
+    table: Memory = k.rest + p.count * 8
+    rank = len(p.axes)
 
-    def entry(piece: Value, column: int) -> Value:
-        return (table + piece * (8 * (2 + rank)) + 8 * column).load(k.index_type)
+    def entry(piece: Value, column: int, dtype: DType = k.index_type) -> Value:
+        return (table + piece * (8 * (2 + rank)) + 8 * column).load(dtype)
 
     with k.phase() as thread:
         numbers = [(k.block * spec.unroll + n) * THREADS + thread for n in range(spec.unroll)]
@@ -38,8 +40,8 @@ def generate(outline: Outline, target: Target) -> Any:
             row, start, at = piece.value, entry(piece.value, 0), point[spec.along]
             is_held = (at >= start) & (at < entry(row, 1)) if spec.has_gaps else None
             point[spec.along] = at - start
-            address = (k.rest + row * 8).load(I64) + (table + row * (8 * (2 + rank)) + 16).load(I64)
-            strides = [*(entry(row, 3 + axis) for axis in range(rank - 1)), spec.unit]
+            address = (k.rest + row * 8).load(I64) + entry(row, 2, I64)
+            strides = [*(entry(row, 3 + axis) for axis in range(rank - 1)), k.index(spec.unit)]
             part = k.memory_at(address, min(spec.alignment, k.alignment)) + k.dot(point, strides)
             source, result = (whole, part) if spec.is_split else (part, whole)
             moves.append((both(number < p.items, is_held), result, source.load(U8, spec.unit)))
