@@ -26,7 +26,7 @@ from samples import parts
 from test_mode_pool import counted
 
 import lanewise as lw
-from lanewise._cuda import pool_launch, stages
+from lanewise._cuda import pool_launch, spreading, stages
 
 STEM = {"size": 3, "stride": 2, "padding": 1}
 
@@ -37,6 +37,7 @@ def small_gpu():
     with (
         mock.patch.object(stages, "BUSY_THREADS", 512),
         mock.patch.object(pool_launch, "BUSY_THREADS", 64),
+        mock.patch.object(spreading, "BUSY_THREADS", 16),
     ):
         yield
 
@@ -207,6 +208,24 @@ def test_each_way_of_sharing_out_a_window(gpu, name, shape, dtype, keywords):
 def test_ties_and_nans_are_settled_alike_by_a_thread_and_by_several_blocks(gpu, cells):
     check_indices(gpu, "max_pool", np.tile(np.float32(cells), (2, 16)), **STEM, axes=1)
     check_indices(gpu, "global_max_pool", np.tile(np.float32(cells), (2, 20_000)), axes=1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "geometry"),
+    [
+        ((11, 7, 9), "float32", {"size": 3, "stride": 1, "padding": 1, "axes": (1, 2)}),
+        ((5, 6, 8), "float16", {"size": 2, "axes": 1}),
+        ((3, 2100), "float64", {"size": 1001, "stride": 1, "axes": 1}),
+    ],
+    ids=["planes left over", "planes of channels", "a long sum"],
+)
+def test_gradients_of_several_planes_in_a_thread(gpu, shape, dtype, geometry):
+    pooled = reference_indices.pooled_shape(shape, reference.sliding_windows(shape, **geometry))
+    # Terms of one sign and nearly one size make rounding errors add up.
+    dy = np.broadcast_to(np.linspace(0.1, 0.7, shape[0]), pooled[::-1]).T.astype(dtype, order="C")
+    result = call(gpu, lw.avg_pool_grad, dy, shape=shape, **geometry)
+    exact = reference_indices.avg_pool_grad(dy, shape, **geometry)
+    assert_within(result, exact, 1 if dy.itemsize == 2 else 16)
 
 
 def test_alignment_changes_no_bit_of_a_sum(gpu):

@@ -12,11 +12,12 @@ from lanewise._core.geometry import Windows
 from lanewise._core.layout import Layout, Region
 from lanewise._core.spreading import Spreading
 from lanewise._cuda import elementwise, geometry
-from lanewise._cuda.buffers import GENERATORS, buffers_of, merged, pieces
+from lanewise._cuda.buffers import BUSY_THREADS, GENERATORS, buffers_of, merged, pieces
 from lanewise._cuda.geometry import Geometry
 from lanewise._runtime.grid import THREADS, WIDEST, Divisor, Fixed, Parameter, Work, grid_launch
 
 _MOST_UNROLLED = 16
+_LOADED_WORDS = 64  # For all of a thread's planes.
 
 
 class Spec(NamedTuple):
@@ -24,7 +25,9 @@ class Spec(NamedTuple):
     accumulator: DType
     lanes: int  # Channels in a thread.
     run: int  # Or cells of the innermost axis.
-    is_counted: bool  # Whether windows count differently, so that each term needs a division.
+    planes: int  # In a thread.
+    is_counted: bool  # Whether windows count differently, so that each term has its own weight.
+    is_compensated: bool
 
 
 class SpreadAxis(NamedTuple):
@@ -41,6 +44,7 @@ class Parameters(NamedTuple):
     dx: Parameter
     axes: tuple[SpreadAxis, ...]
     items: Parameter
+    planes: Parameter  # The length of the outermost axis.
     divisor: Parameter
 
 
@@ -67,17 +71,33 @@ def configure(operation: Spreading, outputs: Sequence[Layout | None], region: Re
     if inner.dy_stride == 0:
         inner = inner._replace(dy_stride=Fixed(0))
     axes[-1] = inner._replace(threads=inner.threads // (lanes * run))
+    length, planes = axes[0].threads, _planes(axes, lanes * run * accumulator.itemsize // 4, terms)
+    axes[0] = axes[0]._replace(threads=pieces(length, planes))
     items = math.prod(axis.threads for axis in axes)
     parameters = Parameters(
         dy.place([*(axis.dy_stride for axis in axes[:-1]), lanes * inner.dy_stride]),
         dx.place([*(axis.dx_stride for axis in axes[:-1]), lanes * run * inner.dx_stride]),
         tuple(axis._replace(threads=Divisor(axis.threads)) for axis in axes),
         items,
+        length,
         float(divisor or 1),
     )
     reach = max(dy.reach, dx.reach, *(geometry.reach(every[axis]) for axis in operation.axes))
-    spec, blocks = Spec(dtype, accumulator, lanes, run, divisor is None), pieces(items, THREADS)
+    spec = Spec(
+        dtype, accumulator, lanes, run, planes, divisor is None, dtype == F64 and not is_short
+    )
+    blocks = pieces(items, THREADS)
     return Work([grid_launch(f"{GENERATORS}.spread", spec, parameters, blocks=blocks, reach=reach)])
+
+
+def _planes(axes: Sequence[SpreadAxis], words: int, terms: int) -> int:
+    """Finding a cell's windows costs more than adding them, so a thread takes several planes."""
+    if len(axes) == 1 or axes[0].windows:
+        return 1
+    spare = math.prod(axis.threads for axis in axes) // BUSY_THREADS
+    fitting = _LOADED_WORDS // (words * min(max(terms, 4), _MOST_UNROLLED))
+    most = min(8, fitting, axes[0].threads, spare)
+    return 1 << max(most, 1).bit_length() - 1
 
 
 def _axes(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from lanewise._core.target import Target
 from lanewise._cuda.generators.geometry import counted, edges
 from lanewise._cuda.generators.kernel import Kernel, both
 from lanewise._cuda.spreading import Parameters, Spec, SpreadAxis
-from lanewise._ir import Value, Variable, convert, maximum, minimum, select
+from lanewise._ir import Value, Variable, convert, maximum, minimum, multiply_add, select, split
 from lanewise._ir.grid import pack
 from lanewise._runtime.grid import THREADS, Outline
 
@@ -18,46 +19,74 @@ def generate(outline: Outline, target: Target) -> Any:
     k, spec = Kernel(__name__, outline, target), outline.spec
     assert isinstance(spec, Spec)
     p: Parameters = k.parameters
-    wide = spec.accumulator
-
-    def gradient(cells: Sequence[Value]) -> Value:
-        total = Variable(k.constant(0, wide, spec.lanes))
-
-        def visit(depth: int, offset: Value, count: Value, is_real: Value | None) -> None:
-            if depth == len(cells):
-                # With no branch, LLVM can merge the loads that neighbouring cells share.
-                term = convert((p.dy + offset).load(spec.dtype, spec.lanes), wide)
-                term = _divided(term, count, spec) if spec.is_counted else term
-                total.value += term if is_real is None else select(is_real, term, 0)
-                return
-            axis, g = p.axes[depth], p.axes[depth].windows
-            if not g:
-                visit(depth + 1, offset + cells[depth] * axis.dy_stride, count, is_real)
-                return
-
-            def take(window: Value, has_tap: Value) -> None:
-                window = minimum(window, g.total - 1)
-                share = count * convert(counted(g, window), wide) if spec.is_counted else count
-                visit(depth + 1, offset + window * axis.dy_stride, share, both(is_real, has_tap))
-
-            _each_window(k, axis, cells[depth], take)
-
-        visit(0, k.index(0), k.constant(1, wide), None)
-        mean = total.value if spec.is_counted else _divided(total.value, p.divisor, spec)
-        return convert(mean, spec.dtype)
-
     with k.phase() as thread, k.when((number := k.block * THREADS + thread) < p.items):
         *outer, inner = k.coordinates(number, [axis.threads for axis in p.axes])
-        first = inner * (spec.lanes * spec.run)
-        values = pack([gradient([*outer, first + n]) for n in range(spec.run)])
-        (p.dx + k.dot([*outer, first], (axis.dx_stride for axis in p.axes))).store(values)
+        first, batch = inner * (spec.lanes * spec.run), p.axes[0]
+        # A thread's planes are far apart, so that each of a warp's stores is one stretch.
+        skips = [n * batch.threads for n in range(1, spec.planes)]
+        sources = [
+            p.dy + minimum(skip, p.planes - 1 - outer[0]) * batch.dy_stride for skip in skips
+        ]
+        cells = [
+            _gradients(k, spec, [p.dy, *sources], [*outer, first + n]) for n in range(spec.run)
+        ]
+        values, *others = map(pack, zip(*cells, strict=True))
+        dx = p.dx + k.dot([*outer, first], (axis.dx_stride for axis in p.axes))
+        dx.store(values)
+        for skip, values in zip(skips, others, strict=True):
+            with k.when(outer[0] + skip < p.planes):
+                (dx + skip * batch.dx_stride).store(values)
     return k.close()
 
 
-def _divided(value: Value, divisor: Value, spec: Spec) -> Value:
-    """By a reciprocal where narrowing hides its rounding, as averages do."""
-    divisor = convert(divisor, spec.accumulator)
-    return value * (1.0 / divisor) if spec.dtype.bits < value.dtype.bits else value / divisor
+def _gradients(k: Kernel, spec: Spec, sources: Sequence[Any], cell: Sequence[Value]) -> list[Value]:
+    """Of one cell in each of several planes, which share the search for its windows."""
+    p: Parameters = k.parameters
+    wide = spec.accumulator
+    total, error = (Variable(k.constant(0, wide, spec.lanes * len(sources))) for _ in range(2))
+
+    def add(offset: Value, count: Value, is_real: Value | None) -> None:
+        # With no branch, LLVM can merge the loads that neighbouring cells share.
+        loaded = [(dy + offset).load(spec.dtype, spec.lanes) for dy in sources]
+        term = convert(pack([lane for vector in loaded for lane in split(vector, 1)]), wide)
+        weight = 1.0 / count
+        if is_real is not None:
+            term, weight = select(is_real, term, 0), select(is_real, weight, 0)
+        before = total.value
+        if spec.is_counted and not spec.is_compensated:
+            total.value = multiply_add(term, weight, before)
+            return
+        term = term * weight if spec.is_counted else term
+        total.value = before + term
+        if spec.is_compensated:
+            taken = total.value - before  # Knuth's two-sum.
+            error.value += (before - (total.value - taken)) + (term - taken)
+
+    def visit(depth: int, offset: Value, count: Value, is_real: Value | None) -> None:
+        if depth == len(cell):
+            add(offset, count, is_real)
+            return
+        axis, g = p.axes[depth], p.axes[depth].windows
+        if not g:
+            visit(depth + 1, offset + cell[depth] * axis.dy_stride, count, is_real)
+            return
+
+        def take(window: Value, has_tap: Value) -> None:
+            window = minimum(window, g.total - 1)
+            share = count * convert(counted(g, window), wide) if spec.is_counted else count
+            visit(depth + 1, offset + window * axis.dy_stride, share, both(is_real, has_tap))
+
+        _each_window(k, axis, cell[depth], take)
+
+    visit(0, k.index(0), k.constant(1, wide), None)
+    result = total.value
+    if spec.is_compensated:
+        result = select(abs(result) < math.inf, result + error.value, result)
+    if not spec.is_counted:
+        divisor = convert(p.divisor, wide)
+        # By a reciprocal where narrowing hides its rounding, as averages do.
+        result = result * (1.0 / divisor) if spec.dtype.bits < wide.bits else result / divisor
+    return split(convert(result, spec.dtype), spec.lanes)
 
 
 def _each_window(
