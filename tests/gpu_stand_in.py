@@ -170,13 +170,17 @@ def device_bytes(size):
     return memory[:size]
 
 
+def spanned_bytes(array):
+    """A copy of all that it spans, from a multiple of 16, and where its first element is there."""
+    low, high = byte_bounds(array) if array.size else (array.ctypes.data,) * 2
+    memory = device_bytes(max(high - low + low % 16 + -high % 16, 16))
+    ctypes.memmove(memory.ctypes.data + low % 16, low, high - low)
+    return memory, array.ctypes.data - low + low % 16
+
+
 def device_copy(array):
     """With the same strides, and the same address modulo 16."""
-    low, high = byte_bounds(array) if array.size else (array.ctypes.data,) * 2
-    memory = device_bytes(high - low + low % 16)
-    offset = array.ctypes.data - low + low % 16 if array.size else 0
-    ctypes.memmove(memory.ctypes.data + low % 16, low, high - low)
-    return np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
+    return np.ndarray(array.shape, array.dtype, *spanned_bytes(array), array.strides)
 
 
 class Producer:

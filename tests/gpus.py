@@ -6,20 +6,13 @@ import os
 
 import numpy as np
 import pytest
-from gpu_stand_in import device_copy, stand_in
-from numpy.lib.array_utils import byte_bounds
+from gpu_stand_in import spanned_bytes, stand_in
 
 from lanewise._core import dlpack
 from lanewise._runtime.driver import describe_gpus
 
 # Every kernel is compiled three times and assembled twice, so a run takes only a sample of them.
 DEPTH = int(os.environ.get("GPU_DEPTH", "1"))
-
-
-def _bytes_of(array):
-    """All that the array spans from a multiple of 16, and where in that its first element is."""
-    array = device_copy(array)
-    return array.base, array.ctypes.data - byte_bounds(array.base)[0]
 
 
 class CuPy:
@@ -29,7 +22,7 @@ class CuPy:
     def put(self, array):
         if not array.size:
             return self.cupy.empty(array.shape, array.dtype)
-        memory, offset = _bytes_of(array)
+        memory, offset = spanned_bytes(array)
         start = self.cupy.asarray(memory).data + offset
         return self.cupy.ndarray(array.shape, array.dtype, start, array.strides)
 
@@ -47,7 +40,7 @@ class Torch:
     def put(self, array):
         if min(array.strides, default=0) < 0 or not array.flags.aligned:
             pytest.skip("only CuPy has reversed and unaligned arrays")
-        torch, size, (memory, offset) = self.torch, array.itemsize, _bytes_of(array)
+        torch, size, (memory, offset) = self.torch, array.itemsize, spanned_bytes(array)
         flat = torch.from_numpy(memory).cuda().view(getattr(torch, array.dtype.name))
         return flat.as_strided(array.shape, [s // size for s in array.strides], offset // size)
 

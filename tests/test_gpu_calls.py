@@ -152,6 +152,11 @@ def test_arrays_on_different_devices_are_refused(gpu):
     assert gpu.driver.events == []
 
 
+def test_a_byte_swapped_array_is_refused(gpu):
+    with pytest.raises(ValueError, match="byte-swapped"):
+        lw.relu(gpu.put(X.astype(">f4")))
+
+
 def test_a_missing_extra_a_missing_driver_and_an_old_gpu_are_told_apart(gpu):
     with mock.patch.dict(sys.modules, {"cuda.bindings": None}):
         with pytest.raises(RuntimeError, match=r"pip install .*\[cuda\]"):

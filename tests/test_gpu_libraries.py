@@ -76,6 +76,19 @@ def test_a_tensor_keeps_its_gradients_its_sign_and_its_version(torch):
             lw.relu(out)
 
 
+def test_the_tests_for_a_real_gpu_carry_arrays_there_and_back(torch):
+    x = np.arange(240, dtype=np.float16).reshape(4, 6, 10)
+    with (
+        mock.patch.object(torch.cuda, "is_available", lambda: True),
+        mock.patch.object(torch.Tensor, "cuda", lambda tensor: tensor.clone()),
+    ):
+        gpu = gpus.Torch()
+        for view in (x[1:, ::2, 3:].T, x[1, 2, 3, ...], x[:0], np.broadcast_to(x[0], (2, 6, 10))):
+            held = gpu.put(view)
+            assert not view.size or held.data_ptr() % 16 == view.ctypes.data % 16
+            assert_same_bits(gpu.get(torch.disguise(held)), view)
+
+
 def test_an_amd_gpu_is_not_taken_for_nvidias(torch):
     is_amd = mock.patch.object(torch.version, "hip", "7.0")
     with stand_in(), is_amd, pytest.raises(ValueError, match="NVIDIA"):

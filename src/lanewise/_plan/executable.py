@@ -15,7 +15,7 @@ from lanewise._core.operation import Operation
 from lanewise._core.overlap import any_overlap, is_same_memory, overlaps_itself
 from lanewise._core.target import Target
 from lanewise._plan import registry, staging
-from lanewise._plan.registry import Binding, Kernel, Request, Runner, do_nothing
+from lanewise._plan.registry import Binding, Request, Runner, do_nothing
 from lanewise._runtime.host import current_target
 
 Outputs = Sequence[Array | None]
@@ -30,7 +30,7 @@ class Bound:
         device, name = request.target.device, request.operation.name
         rows = [row for row in request.candidates or registry.rows(name) if row.device == device]
         if device == "cuda":
-            _require_gpu_kernel(request, rows)
+            _require_native_order(request)
         if any(layout and layout.size for layout in request.outputs):
             kernel, self.binding = staging.select(request)
         else:
@@ -169,9 +169,7 @@ class Executable:
         )
 
 
-def _require_gpu_kernel(request: Request, rows: Sequence[Kernel]) -> None:
-    if not rows:
-        raise staging.no_gpu_kernel(request)
+def _require_native_order(request: Request) -> None:
     if any(
         layout and layout.is_swapped for layout in (*request.operation.inputs, *request.outputs)
     ):

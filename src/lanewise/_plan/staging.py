@@ -21,8 +21,7 @@ def select(request: Request) -> tuple[Kernel, Binding]:
     """The kernel for the request, fed by copies if it must be."""
     if direct := registry.select(request):
         return direct
-    if request.target.device == "cuda":  # Whose kernels take any strides.
-        raise no_gpu_kernel(request)
+    assert request.target.device == "cpu", "the GPU's kernels take any strides"
     tiles = _Tiles(request)
     everything = whole(request.operation.shape)
     kernel, first = tiles.select(
@@ -33,13 +32,6 @@ def select(request: Request) -> tuple[Kernel, Binding]:
         lambda: functools.partial(tiles.run, everything, request.alone),
         lambda region: functools.partial(tiles.run, region, True),
         first.load_check and (lambda: tiles.check),
-    )
-
-
-def no_gpu_kernel(request: Request) -> ValueError:
-    return ValueError(
-        f"{request.operation.name} has no kernel for device 'cuda', and lanewise moves no data; "
-        "move the arrays to the CPU, or see register_kernel"
     )
 
 
