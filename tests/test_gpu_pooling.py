@@ -86,7 +86,16 @@ def random_call(rng, ops):
 
 
 def shuffled(rng, x):
-    return in_memory_order(x, rng.permutation(x.ndim)) if rng.random() < 0.25 else x
+    """The same values, now and then in another memory order, or with gaps and reversed axes."""
+    if rng.random() < 0.25:
+        x = in_memory_order(x, rng.permutation(x.ndim))
+    if rng.random() < 0.2:
+        steps = rng.choice([1, 1, -1, 2], x.ndim).tolist()
+        memory = np.zeros_like(x, shape=[2 * n + 1 for n in x.shape])
+        view = memory[*(slice(None, None, step) for step in steps)][*map(slice, x.shape)]
+        view[...] = x
+        return view
+    return x
 
 
 def assert_a_region_has_the_bits_of_one_run(gpu, rng, name, x, result, **keywords):
