@@ -1,6 +1,7 @@
 """PyTorch's, JAX's and CuPy's GPU arrays: as CPU arrays in disguise, and on a real GPU."""
 
 import contextlib
+import re
 import subprocess
 import sys
 import types
@@ -126,6 +127,8 @@ def test_the_benchmark_gives_every_library_the_same_problem(monkeypatch):
     from benchmarks.gpu import cases, measure
 
     every, device = list(cases.cases(4096)), cases.Device("cpu", np)
+    # PyTorch averages volumes of float16 only on a GPU.
+    every = [case for case in every if not re.match("avg .*D.*float16", case.name)]
     chosen = every if gpus.DEPTH > 1 else {case.group: case for case in every}.values()
     results = [measure.measure(case, device, 2, lambda run, count: 1e-3) for case in chosen]
     assert all("| 1000.0 | 1.00 |" in measure.row(result) for result in results)
