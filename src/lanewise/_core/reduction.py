@@ -18,7 +18,7 @@ _MOST_PLAIN_POWER = 6  # Which keeps a power of any float32 inside float64's ran
 class Statistic(NamedTuple):
     """What the caller asked for."""
 
-    kind: Literal["max", "min", "sum", "avg", "lp"]
+    kind: Literal["max", "min", "sum", "avg", "lp", "mode"]
     source: DType
     result: DType
     omit_nan: bool = False
@@ -109,6 +109,16 @@ def choose_reduction(statistic: Statistic, load: Workload, *, screen: bool) -> R
 
 def can_screen(statistic: Statistic) -> bool:
     return statistic.kind in ("max", "min") and statistic.source in (F32, F64)
+
+
+def extremes_keep_nan(target: Target) -> bool:
+    """Whether the instructions for a float maximum and minimum give NaN if either operand is."""
+    return target.arch == "aarch64"
+
+
+def gains_by_screening(statistic: Statistic, target: Target) -> bool:
+    """Where a plain maximum is exact already, only the search for its index is spared work."""
+    return can_screen(statistic) and bool(statistic.index_type or not extremes_keep_nan(target))
 
 
 def _extreme(kind: Literal["max", "min"], statistic: Statistic, screen: bool) -> Reduction:

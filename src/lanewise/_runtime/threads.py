@@ -6,6 +6,8 @@ import ctypes
 import operator
 import os
 import threading
+from contextvars import ContextVar
+from typing import NamedTuple
 
 from lanewise._runtime.abi import CACHE_LINE, MAX_THREADS, Shared
 from lanewise._runtime.cores import default_thread_count
@@ -21,6 +23,21 @@ _start_thread = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_void_p, ctypes.c_void_
 )
 
 
+class Team(NamedTuple):
+    """Another library's threads, to use in place of the pool and its limit.
+
+    OpenMP's workers spin for milliseconds after their work, so ours would wait for the same cores.
+    Without the two addresses, the pool lends `size` threads instead.
+    """
+
+    size: int
+    parallel: int = 0  # GOMP_parallel
+    thread_number: int = 0  # omp_get_thread_num
+
+
+current_team: ContextVar[Team | None] = ContextVar("current_team", default=None)
+
+
 class ThreadPool:
     def __init__(self) -> None:
         memory = ctypes.create_string_buffer(ctypes.sizeof(Shared) + CACHE_LINE)
@@ -33,7 +50,7 @@ class ThreadPool:
         """A forked child has only the thread that forked, whatever the others were doing."""
         ctypes.memset(ctypes.addressof(self.shared), 0, Shared.imports.offset)
         self._lock = threading.Lock()
-        self._running = 1
+        self._running, self._worker_loop = 1, 0
         self.is_staffed = False
 
     @property
@@ -47,14 +64,19 @@ class ThreadPool:
         with self._lock:
             self._limit = min(count, MAX_THREADS)
             self.is_staffed = False
+        if self._worker_loop:  # A call from XLA runs no Python, so it could not do this later.
+            self.staff(self._worker_loop)
 
-    def staff(self, worker_loop: int) -> None:
+    def staff(self, worker_loop: int, at_least: int = 1) -> None:
         """Starts workers up to the limit, or as many as the system allows."""
         with self._lock:
-            while self._running < self.limit and self._start_worker(worker_loop):
+            while self._running < max(self.limit, at_least) and self._start_worker(worker_loop):
                 self._running += 1
             self.shared.threads = min(self._running, self.limit)
-            self.is_staffed = True
+            self._worker_loop, self.is_staffed = worker_loop, True
+
+    def has(self, count: int) -> bool:
+        return self._running >= count
 
     def _start_worker(self, worker_loop: int) -> bool:
         worker = self.shared.workers[self._running]
