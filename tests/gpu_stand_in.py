@@ -275,7 +275,7 @@ def stand_in(with_bindings=True):
     gpu = StandIn()
     modules = {"cupy": gpu.cupy}
     if with_bindings:
-        modules["cuda.bindings"] = types.SimpleNamespace(driver=gpu.driver)
+        modules["cuda.bindings.driver"] = gpu.driver
     before = {name: sys.modules[name] for name in modules if name in sys.modules}
     _forget()
     sys.modules.update(modules)

@@ -158,8 +158,8 @@ def test_a_byte_swapped_array_is_refused(gpu):
 
 
 def test_a_missing_extra_a_missing_driver_and_an_old_gpu_are_told_apart(gpu):
-    with mock.patch.dict(sys.modules, {"cuda.bindings": None}):
-        with pytest.raises(RuntimeError, match=r"pip install .*\[cuda\]"):
+    with mock.patch.dict(sys.modules, {"cuda.bindings.driver": None}):
+        with pytest.raises(ModuleNotFoundError, match=r"pip install .*\[cuda\]"):
             lw.relu(gpu.put(X))
         assert re.match(r"none: .*\[cuda\]", lw.info()["gpu"])
     gpu.driver.failure = CUresult.CUDA_ERROR_NO_DEVICE

@@ -6,6 +6,7 @@ import functools
 import struct
 from typing import Any
 
+from lanewise._core import extras
 from lanewise._core.lazy import no_fork
 from lanewise._core.target import SM_80, SM_90
 from lanewise._runtime import loader
@@ -19,13 +20,7 @@ _CONTENT, _pointer = ObjectLayout().bytes_content, struct.Struct("P").pack
 @functools.cache
 def bindings() -> Any:
     with no_fork:
-        try:
-            from cuda.bindings import driver
-        except ImportError as error:
-            raise RuntimeError(
-                f"GPU arrays need NVIDIA's bindings ({error}); "
-                'in the lanewise checkout, run: pip install ".[cuda]"'
-            ) from None
+        driver = extras.require("cuda.bindings.driver", "cuda", "an array on a GPU")
     try:
         _checked(driver, driver.cuInit(0))
     except (RuntimeError, OSError) as error:
@@ -42,7 +37,7 @@ def describe_gpus() -> str:
             handle = _checked(driver, driver.cuDeviceGet(ordinal))
             name = _checked(driver, driver.cuDeviceGetName(256, handle)).split(b"\0")[0].decode()
             names.append(f"{name} (sm_{_capability(driver, handle)})")
-    except RuntimeError as error:
+    except (ImportError, RuntimeError) as error:
         return f"none: {error}"
     return ", ".join(names) or "none: the driver lists no GPU"
 
