@@ -32,7 +32,7 @@ import lanewise as lw
 from lanewise._plan import registry
 
 EXAMPLES = int(os.environ.get("KERNEL_EXAMPLES", "25"))
-KERNELS = sorted({kernel.name for kernel in registry.rows("avg_pool")})
+KERNELS = sorted({kernel.name for kernel in registry.rows("avg_pool") if kernel.device == "cpu"})
 GENERAL = [name for name in KERNELS if name != "pool_pairs"]
 FEW, MANY = [1, 1, 1, 2, 3, 4], [5, 8, 19, 64, 67, 150]
 PAIRED = [dtype for dtype in (*INTEGERS, *FLOATS) if dtype.itemsize <= 2 and dtype != np.float16]

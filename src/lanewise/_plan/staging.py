@@ -21,6 +21,7 @@ def select(request: Request) -> tuple[Kernel, Binding]:
     """The kernel for the request, fed by copies if it must be."""
     if direct := registry.select(request):
         return direct
+    assert request.target.device == "cpu", "the GPU's kernels take any strides"
     tiles = _Tiles(request)
     everything = whole(request.operation.shape)
     kernel, first = tiles.select(
