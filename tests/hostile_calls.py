@@ -21,9 +21,6 @@ import lanewise as lw
 SCALE = float(os.environ.get("HOSTILE_SCALE", 1))
 SEED = int(os.environ.get("HOSTILE_SEED", 0))
 _SECONDS_FOR_A_CALL = 5
-# Arguments for which some junk still gets an unclear error, or none for a long time.
-UNMENDED = {("described", "strides"), ("registered", "layout"), ("set_num_threads", "n")}
-UNMENDED |= {("split", "sizes")}
 one_of = st.sampled_from
 
 
@@ -164,8 +161,7 @@ def throw(family):
             key = data.draw(one_of(parameters(name)))
             number = data.draw(st.integers(0, len(JUNK) - 1))
             note(f"{key}=JUNK[{number}]")
-            if (name, key) not in UNMENDED:
-                judge(name, arguments | {key: JUNK[number]})
+            judge(name, arguments | {key: JUNK[number]})
 
         one()
 
@@ -204,8 +200,6 @@ def junk_in_every_argument():
     for name, arguments in _plain_calls():
         judge(name, arguments, is_sound=True)
         for key in parameters(name):
-            if (name, key) in UNMENDED:
-                continue
             for number, junk in enumerate(JUNK):
                 with _noting(failures, f"{name}({key}=JUNK[{number}])"):
                     if key in ARRAYS and _is_an_array(junk):
@@ -260,8 +254,6 @@ def junk_in_plans_and_settings():
     for function, arguments in _planning_calls():
         function(**arguments)
         for key in arguments:
-            if (function.__name__, key) in UNMENDED:
-                continue
             for number, junk in enumerate(JUNK):
                 with _noting(failures, f"{function.__name__}({key}=JUNK[{number}])"):
                     try:

@@ -32,6 +32,7 @@ def assert_clear(error, names):
     where = traceback.extract_tb(error.__traceback__, limit=-1)[0]
     is_ours = where.filename.startswith(lw.__path__[0])
     assert is_ours and where.line.startswith("raise"), f"an accident: {error!r}"
+    assert error.__suppress_context__ or not error.__context__, f"it carries {error.__context__!r}"
     assert len(str(error)) < 2000, f"a message of {len(str(error))} characters"
     pattern = rf"\b({'|'.join(names)}|the result)\b"
     assert re.search(pattern, str(error)), f"no argument is named: {error!r}"

@@ -47,6 +47,26 @@ check()
     assert float(run(INTERRUPTING + code, LANEWISE_NUM_THREADS=threads)) < 1
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "lw.max_pool(np.ones((4100 * n, 50, 8), 'f4'), (2000, 3), 1, dilation=2, layout='HWC')",
+        "lw.max_pool(np.ones((9000 * n, 500), 'f4'), (4001, 3), 1, dilation=2)",
+        "lw.avg_pool_grad(np.ones(50_000 * n, 'f4'), 50_000 * n + 40_000, 40_001, 1)",
+        "lw.lp_pool(np.ones((600 * n, 1500), 'f4'), 101, 1, p=2.5)",
+    ],
+)
+def test_so_does_one_that_is_long_for_its_bytes(call):
+    code = f"""
+n = 1
+{call}
+n, due = 10, time.process_time() + 0.2
+assert interrupt(lambda: {call}, 0.2)
+print(time.process_time() - due)
+"""
+    assert float(run(INTERRUPTING + code, LANEWISE_NUM_THREADS=1)) < 1
+
+
 def test_a_first_call_may_be_interrupted_at_any_stage(tmp_path):
     # Later each time, through importing, compiling, loading and starting workers, until it ends.
     code = """

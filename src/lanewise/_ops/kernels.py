@@ -67,10 +67,8 @@ def register_kernel(
         raise TypeError(f"run={run!r} must be callable, and when={when!r} callable or None")
     if not isinstance(name, str) or not name:
         raise TypeError(f"name={name!r} must be a string that is not empty")
-    if (
-        layout is not None
-        and layout not in _MEMORY_CLASSES
-        and not (isinstance(layout, str) and layout.isupper())
+    if layout is not None and not (
+        isinstance(layout, str) and (layout in _MEMORY_CLASSES or layout.isupper())
     ):
         raise ValueError(
             f'layout={layout!r} must be None, letters such as "NCHW", or one of {_MEMORY_CLASSES}'

@@ -70,6 +70,8 @@ def _division(call: Call, sizes: Any, parts: Any, like: Any, axis: Any) -> Piece
 def _sizes(sizes: Any, length: int) -> list[int]:
     if not checks.is_sequence(sizes):
         raise TypeError(f"sizes={sizes!r} must be a list of lengths; for equal pieces, pass parts")
+    if len(sizes[(most := length + _MOST_EMPTY_PIECES) :][:1]):
+        raise ValueError(f"sizes has too many entries for a length of {length}; the most is {most}")
     lengths = [checks.whole_number(size, "sizes", sizes) for size in sizes]
     if min(lengths, default=0) < -1 or lengths.count(-1) > 1:
         raise ValueError(f"sizes={checks.brief(lengths)} must not be negative, but for one -1")

@@ -35,7 +35,7 @@ class TensorSpec:
         lengths, element = checks.shape_of(shape, "shape"), checks.dtype_named(dtype, "dtype")
         if strides is None:
             strides = dense(lengths, element, range(len(lengths))).strides
-        elif not checks.is_sequence(strides) or len(strides) != len(lengths):
+        elif not checks.is_sequence(strides) or not checks.has_length(strides, len(lengths)):
             raise ValueError(
                 f"strides={strides!r} must be None, or one int for each axis of {lengths}"
             )

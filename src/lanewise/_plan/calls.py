@@ -80,6 +80,8 @@ def call(name: str, x: Any, out: Any, arguments: tuple[Any, ...]) -> Any:
         # Unlike equality, this tells 2 from 2.0 and 1 from True, and it takes lists.
         executable = _cache[name, x.shape, x.strides, x.dtype, _dumps(arguments, 2)]
     except (KeyError, ValueError):
+        executable = None
+    if executable is None:  # Outside the handler, so that its errors do not carry the miss.
         return call_many(name, (x,), None, arguments)
     if executable.returns != "array":
         return executable.pack(executable.run((x,)))
@@ -105,6 +107,8 @@ def call_many(name: str, inputs: Sequence[Any], out: Any, arguments: tuple[Any, 
     try:
         executable = _cache[(*key, _dumps(arguments, 2))]
     except (KeyError, ValueError):
+        executable = None
+    if executable is None:
         executable = _find(name, key, arguments, _make, inputs, kind)
     if out is not None:
         executable.run_into(inputs, view_outputs(executable, out))
@@ -143,6 +147,8 @@ def _call_on_gpu(name: str, inputs: Sequence[Any], out: Any, arguments: tuple[An
     try:
         executable: Any = _cache[(*key, _dumps(arguments, 2))]
     except (KeyError, ValueError):
+        executable = None
+    if executable is None:
         executable = _find(name, key, arguments, _make_for_gpu, operands)
     return executable.call(operands, out)
 

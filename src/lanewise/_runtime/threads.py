@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import numbers
 import operator
 import os
 import threading
@@ -98,7 +99,7 @@ if hasattr(os, "register_at_fork"):
 
 def set_num_threads(n: int) -> None:
     """Sets the most threads, the caller's included, that one call may use (at most 256)."""
-    if isinstance(n, bool) or not hasattr(n, "__index__"):
+    if isinstance(n, bool) or not isinstance(n, numbers.Integral):
         raise TypeError(f"n={n!r} must be an int, 1 or more")
     if n < 1:
         raise ValueError(f"n={n!r} must be 1 or more")

@@ -109,6 +109,7 @@ class Problem(NamedTuple):
         results = math.prod(w.total for w in self.windows) * spec.reduction.result.itemsize
         results *= 3 if spec.reduction.index_type else 1
         work = self.planes * self.channels * (cells + results * effort)
+        work *= 1 if spec.reduction.is_light else 32  # Each step takes a power.
         recipe = Recipe(f"{__package__}.generators.{generator}", spec, self.target)
         return Launch(recipe, (*words, *own_words), tasks, scratch_bytes, work)
 

@@ -85,7 +85,8 @@ def channels(problem: Problem) -> Launch:
     tasks = _tile_count(problem, tile) * problem.planes * pieces(problem.channels, channel_tile)
     scratch = 2 * elements * reduction.state_bytes + _table_bytes(tile)
     spec = problem.spec(reduction, lanes, Separable(shares, short))
-    return problem.launch("channels", spec, (*tile, channel_tile, elements), tasks, scratch, 2)
+    words = (*tile, channel_tile, elements)
+    return problem.launch("channels", spec, words, tasks, scratch, _effort(problem.windows))
 
 
 def planes(problem: Problem) -> Launch:
@@ -134,8 +135,13 @@ def lines(problem: Problem) -> Launch:
     )
     words = (*tile, pitch(tile[-1]), elements)
     return problem.launch(
-        "lines", spec, words, _tile_count(problem, tile) * problem.planes, scratch, 2
+        "lines", spec, words, _tile_count(problem, tile) * problem.planes, scratch, _effort(outer)
     )
+
+
+def _effort(axes: Sequence[Windows]) -> int:
+    """Dilated windows share nothing. Ctrl-C would wait for whatever the estimate left out."""
+    return 1 + math.prod(min(w.size, w.length) for w in axes if w.dilation > 1)
 
 
 def _short(

@@ -136,7 +136,9 @@ def lines(operation: Spreading, problem: Problem) -> Launch | None:
         * math.prod(w.length for w in problem.windows[:-1])
     )
     scratch = 2 * elements * accumulator.itemsize + 16 * (windows + segment + 1)
-    work = (result.size * min(terms, 8) + dy.size) * dy.dtype.itemsize
+    along = _most_windows_of_a_cell(inner)
+    additions = max(min(terms, 8), terms // along + along if terms > 64 else 0)
+    work = (result.size * additions + dy.size) * dy.dtype.itemsize
     return Launch(
         Recipe(f"{__package__}.generator", spec, target), tuple(words), tasks, scratch, work
     )
