@@ -14,7 +14,6 @@ import zarr
 from command import assert_same, contents, fails, noise, pooled, run, succeeds
 
 import lanewise as lw
-from lanewise._cli import commands
 from lanewise._cli.formats.raw import Raw
 
 X = noise((9, 11), "uint16")
@@ -36,18 +35,6 @@ def test_info_prints_every_fact_and_needs_no_dask():
     printed = without("cuda dask distributed zarr PIL tifffile rich", "info").stdout
     assert {line.split(":")[0] for line in printed.splitlines()} == {*lw.info(), "gpu"}
     assert lw.info()["cpu"] in printed and lw.info()["cache_dir"] in printed
-
-
-@pytest.mark.parametrize(
-    ("script", "names"),
-    [("echo H100; echo L4", ["H100", "L4"]), ("echo no driver; exit 9", []), (None, [])],
-)
-def test_gpus_are_listed_by_the_drivers_tool_if_it_works(script, names, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    if script:
-        Path("nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
-        os.chmod("nvidia-smi", 0o700)
-    assert commands._gpu_names() == names
 
 
 @pytest.mark.parametrize("package", ["click", "zarr"])

@@ -66,7 +66,6 @@ def test_every_kernel_compiles(plans, target, triple, turn):
         assert undefined_symbols(compiler.object_code(recipe, triple)) == []
 
 
-@pytest.mark.xfail(raises=RuntimeError, strict=True, reason="the compiler adds no stack probe")
 def test_a_frame_of_several_pages_needs_no_library_on_windows():
     window = {"size": 13, "stride": 1, "padding": 1, "layout": "NHWC"}
     plan = unloaded_plan("sum_pool", [np.empty((1, 200, 200, 256), np.uint8)], window)

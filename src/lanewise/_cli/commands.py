@@ -7,7 +7,6 @@ import logging
 import os
 import re
 import signal
-import subprocess
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -129,22 +128,9 @@ def info() -> None:
     """Shows the CPU, the target, the threads, the cache and the GPU."""
     with blaming("the settings", "use"):
         facts = settings.info()
-    if "gpu" not in facts:
-        facts["gpu"] = _gpu_names()
     for name, value in facts.items():
         shown = ", ".join(value) if isinstance(value, list) else value
         click.echo(f"{name + ':':{max(map(len, facts)) + 2}}{shown or 'none'}")
-
-
-def _gpu_names() -> list[str]:
-    """Asks the tool that comes with NVIDIA's driver, so it needs no extra."""
-    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-    try:
-        return subprocess.check_output(
-            query, stderr=subprocess.DEVNULL, text=True, timeout=10
-        ).splitlines()
-    except (OSError, subprocess.SubprocessError):
-        return []
 
 
 @lanewise.group()

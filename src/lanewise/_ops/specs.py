@@ -57,6 +57,10 @@ class TensorSpec:
             return array
         try:
             return spec_of(arrays.layout_of(arrays.view(array, "array")[0], "array"))
+        except arrays.Deferred:
+            if not hasattr(array, "dtype"):
+                raise TypeError("array is an xarray Dataset; pass one of its variables") from None
+            return cls(array.shape, array.dtype)
         except arrays.OnGpu:
             with no_fork:
                 from lanewise._core.gpu_arrays import layout_of as gpu_layout_of

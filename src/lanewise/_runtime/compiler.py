@@ -11,6 +11,7 @@ import llvmlite.binding as llvm
 
 from lanewise._core.target import Target
 from lanewise._runtime.recipe import Recipe, entry_name
+from lanewise._runtime.stack_probe import add_stack_probe
 from lanewise._runtime.symbols import undefined_symbols
 
 _FOREIGN_TRIPLES = {
@@ -45,7 +46,10 @@ def target_machine(target: Target, triple: str | None = None) -> Any:
 
 def object_code(recipe: Recipe, triple: str | None = None) -> bytes:
     machine = target_machine(recipe.target, triple)
-    code: bytes = machine.emit_object(_optimised(recipe, machine))
+    context = llvm.create_context()
+    module = _optimised(recipe, machine, context)
+    add_stack_probe(module, context)
+    code: bytes = machine.emit_object(module)
     if missing := undefined_symbols(code):
         # The loader would leave a null address there, and the first call would crash.
         raise RuntimeError(f"lanewise bug: {recipe} calls outside itself: {missing}")
