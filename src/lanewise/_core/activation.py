@@ -32,7 +32,7 @@ ACTIVATIONS = {
     "acosh": Traits(4),
     "atanh": Traits(3),
     "relu": Traits(1, keeps_integers=True, only_selects=True),
-    "tanh": Traits(3),
+    "tanh": Traits(3, unroll=2),
     "exp": Traits(2),
     "expm1": Traits(2),
     "softsign": Traits(1),

@@ -21,6 +21,15 @@ def shuffle_block(target: Target, bits: int) -> int:
     return target.lanes(bits) if target.has_masks and bits > 8 else 128 // bits
 
 
+def pack_order(lanes: int, block: int) -> list[int]:
+    """The order of two vectors' even lanes, once they are packed without leaving their blocks."""
+    half = block // 2
+    if lanes <= block:
+        return list(range(lanes))
+    starts, sides = range(0, lanes // 2, half), (0, lanes // 2)
+    return [at + side + i for at in starts for side in sides for i in range(half)]
+
+
 def inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 

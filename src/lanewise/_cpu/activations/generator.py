@@ -35,6 +35,7 @@ from lanewise._runtime.abi import CACHE_LINE
 from lanewise._runtime.recipe import KERNEL_SYMBOL
 
 _SHORTEST_ALIGNED = 512  # Below this many elements, a separate start costs more than it saves.
+_PREFETCH_BYTES = 2048  # Of the result. The hardware reads the inputs ahead well enough.
 _MANY_MASKS = ("asin", "atan")  # Four vectors of these need more than AVX-512's seven.
 
 
@@ -46,7 +47,7 @@ def generate(spec: Spec, target: Target) -> Any:
     def word() -> Value:
         return (parameters + next(offsets)).load(I64)
 
-    length, streams = word(), word().differs(0)
+    length = word()
     outer = [(word(), [word() for _ in dtypes]) for _ in range(OUTER_AXES)]
     lines = _Lines(spec, parameters + next(offsets))
     bases = [(arrays + 8 * number).load_pointer() for number in range(len(dtypes))]
@@ -57,8 +58,8 @@ def generate(spec: Spec, target: Target) -> Any:
         places = [base + start * dtype.itemsize for base, dtype in zip(bases, dtypes, strict=True)]
         for index, (_, strides) in zip(indices, outer, strict=True):
             places = [place + index * stride for place, stride in zip(places, strides, strict=True)]
-        lines.run(places[:-1], places[-1], minimum(length - start, TASK_ELEMENTS), streams)
-    with b.when(streams):
+        lines.run(places[:-1], places[-1], minimum(length - start, TASK_ELEMENTS))
+    if spec.streams:
         finish_streaming(b)
     b.finish(0)
     return b.module
@@ -93,18 +94,16 @@ class _Lines:
             (parameters + 8 * number).load(self.working) for number in range(spec.parameter_count)
         ]
 
-    def run(
-        self, sources: Sequence[Pointer], result: Pointer, count: Value, streams: Value
-    ) -> None:
+    def run(self, sources: Sequence[Pointer], result: Pointer, count: Value) -> None:
         b, size = self.b, self.spec.result.itemsize
         # A short first stretch brings the stores to the start of a cache line.
         head = select(count >= _SHORTEST_ALIGNED, (-result.address & CACHE_LINE - 1) // size, 0)
-        streams &= ((result + head * size).address & CACHE_LINE - 1).equals(0)
+        is_aligned = ((result + head * size).address & CACHE_LINE - 1).equals(0)
         done, stop = Variable(b.constant(0)), Variable(head)
         with b.repeat_while(lambda: done.value < count):
             with b.loop(done.value, stop.value, self.lanes) as at:
                 self._one_vector(sources, result, at, stop.value - at)
-            done.value = self._while_ordinary(sources, result, stop.value, count, streams)
+            done.value = self._while_ordinary(sources, result, stop.value, count, is_aligned)
             stop.value = minimum(done.value + self.wide, count)
 
     def _while_ordinary(
@@ -113,17 +112,21 @@ class _Lines:
         result: Pointer,
         start: Value,
         count: Value,
-        streams: Value,
+        is_aligned: Value,
     ) -> Value:
         """Returns where it stopped."""
         b, done, last = self.b, Variable(start), Variable(count - self.wide)
 
         def store(value: Value) -> None:
             place, value = result + done.value * self.spec.result.itemsize, self._narrow(value)
-            streamed, cached = b.branch(streams)
-            with streamed:
-                stream(place, value)
-            with cached:
+            if self.spec.streams:
+                streamed, cached = b.branch(is_aligned, usually=True)
+                with streamed:
+                    stream(place, value)
+                with cached:
+                    place.store(value)
+            else:
+                (place + _PREFETCH_BYTES).prefetch(self.wide * self.spec.result.itemsize)
                 place.store(value)
             done.value += self.wide
 

@@ -25,6 +25,7 @@ class Spec(NamedTuple):
     sources: tuple[DType, ...]
     result: DType
     parameter_count: int
+    streams: bool = False
 
 
 class Axis(NamedTuple):
@@ -74,8 +75,8 @@ def _launch(
     streams = lines * line.length * spec.result.itemsize >= STREAM_BYTES
     geometry = [number for axis in outer for number in (axis.length, *axis.strides)]
     return Launch(
-        Recipe("lanewise._cpu.activations.generator", spec, target),
-        (line.length, streams, *geometry, *words),
+        Recipe("lanewise._cpu.activations.generator", spec._replace(streams=streams), target),
+        (line.length, *geometry, *words),
         tasks=lines * -(-line.length // TASK_ELEMENTS),
         scratch_bytes=0,
         work=lines * line.length * sum(line.strides) * cost,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -52,8 +53,12 @@ class Action(ABC):
         """For the windows at one place along the other pooled axes."""
 
     @abstractmethod
-    def cell(self, terms: Sequence[Term], position: Value) -> Value:
-        """From the windows that cover a cell, in row-major order, and the cell's index."""
+    def unstaged(self, loaded: Entry) -> Entry:
+        """The entry for a whole window, each of whose cells will then pass through `cell`."""
+
+    @abstractmethod
+    def cell(self, terms: Sequence[Term], origin: Value, offset: Value) -> Value:
+        """From a cell's windows, in row-major order. Its index is `origin + offset`."""
 
     def stop_if_void(self) -> None:  # noqa: B027
         """Ends the kernel with status 1 if the staged windows are not as it assumed."""
@@ -78,10 +83,18 @@ class Shares(Action):
     def stager(self, outer: Sequence[Placed]) -> Stager:
         counts = [_count(*placed) for placed in outer if self.kind != "share"]
         count = convert(functools.reduce(operator.mul, counts, self.b.constant(1)), self.staged)
-        # Adding zero turns -0 into 0, as a sum that starts from zero would.
-        return lambda dy, notes: (convert(dy[0], self.staged) / (notes[0] * count) + 0.0,)
+        return lambda dy, notes: self._share(dy, notes[0] * count)
 
-    def cell(self, terms: Sequence[Term], position: Value) -> Value:
+    def unstaged(self, loaded: Entry) -> Entry:
+        cells = self.b.constant(math.prod(size for size, _ in self.spec.windows))
+        divisor = self.number.view(F64) if self.kind == "share" else cells
+        return self._share(loaded, convert(divisor, self.staged))
+
+    def _share(self, loaded: Entry, count: Value) -> Entry:
+        # Adding zero turns -0 into 0, as a sum that starts from zero would.
+        return (convert(loaded[0], self.staged) / count + 0.0,)
+
+    def cell(self, terms: Sequence[Term], origin: Value, offset: Value) -> Value:
         by_column = operator.attrgetter("column")
         columns = itertools.groupby(sorted(terms, key=by_column), by_column)
         return convert(_sum([_sum([t.entry[0] for t in each]) for _, each in columns]), self.dtype)
@@ -121,20 +134,30 @@ class Winners(Action):
         starts = [convert(line, U32).splat(self.spec.lanes) for line in lines]
 
         def stage(loaded: Entry, notes: Entry) -> Entry:
-            (value, wide), (first, reach) = loaded, notes
-            if wide.dtype.bits == 64:
-                self._all_bits.value |= wide.view(I64)
-            index = convert(wide, I32).view(U32)
+            (value, index), (first, reach) = self._narrowed(loaded), notes
             distance = functools.reduce(minimum, [index - first - start for start in starts])
             self._strays.value |= maximum(distance, reach) ^ reach
-            if self.kind == "store":
-                return value.view(self.staged), index
-            return convert(value, self.staged) + 0.0, index
+            return value, index
 
         return stage
 
-    def cell(self, terms: Sequence[Term], position: Value) -> Value:
-        hits = [(index.equals(position), value) for (value, index), _ in terms]
+    def unstaged(self, loaded: Entry) -> Entry:
+        self._strays.value += 1  # Until one of its cells claims it.
+        return self._narrowed(loaded)
+
+    def _narrowed(self, loaded: Entry) -> Entry:
+        value, wide = loaded
+        if wide.dtype.bits == 64:
+            self._all_bits.value |= wide.view(I64)
+        index = convert(wide, I32).view(U32)
+        if self.kind == "store":
+            return value.view(self.staged), index
+        return convert(value, self.staged) + 0.0, index
+
+    def cell(self, terms: Sequence[Term], origin: Value, offset: Value) -> Value:
+        hits = [((index - origin).fenced().equals(offset), value) for (value, index), _ in terms]
+        for is_hit, _ in [] if self.spec.is_staged else hits:
+            self._strays.value += select(is_hit, offset.constant(-1), 0)
         if self.kind == "store":
             cell = convert(self.number, integer(self.dtype.bits, signed=False))
             for is_hit, value in hits:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -18,13 +18,20 @@ from lanewise._cpu.expanding.sizing import Spec
 from lanewise._cpu.pooling.generators.cells import Cells, Source
 from lanewise._cpu.pooling.generators.frame import BatchAxis, PooledAxis
 from lanewise._cpu.tasks import tiles, walk
-from lanewise._ir import Builder, Value, Variable, convert, maximum, minimum, pick
+from lanewise._ir import Builder, Operand, Value, Variable, convert, maximum, minimum, pick
 from lanewise._ir.interleaved import has_interleaved_access, store_collected
+from lanewise._ir.shuffle import inverse, pack_order, shuffle_block
 from lanewise._runtime.recipe import KERNEL_SYMBOL
+
+_INPUTS_AHEAD, _RESULT_BYTES_AHEAD = 512, 2048
 
 
 def generate(spec: Spec, target: Target) -> Any:
     return _Kernel(spec, target).generate()
+
+
+def _moved(cells: Cells, steps: Sequence[Value], counts: Iterable[Operand]) -> Cells:
+    return functools.reduce(Cells.at, map(Value.__mul__, steps, counts), cells)
 
 
 class _Axis(PooledAxis):
@@ -75,6 +82,12 @@ class _Kernel:
         self.staged_steps = list(
             itertools.accumulate(heights[:0:-1], Value.__mul__, initial=self.pitch)
         )[: len(heights)][::-1]
+        self.steps = self.staged_steps if spec.is_staged else [a.result_step for a in self.blocked]
+        # With the windows in this order, zipping two phases crosses no 128-bit blocks.
+        self.order = list(range(self.lanes))
+        block = shuffle_block(target, spec.arithmetic.staged.bits)
+        if not spec.is_staged and self.along.stride == 2 and block // 2 % self.width == 0:
+            self.order = pack_order(self.lanes, block)
 
     def generate(self) -> Any:
         b, along, group = self.b, self.along, self.group
@@ -94,9 +107,10 @@ class _Kernel:
             self.high = minimum(along.window_at(self.last - 1) + 1, along.total)
             self.high = maximum(self.high, self.low + group)
             self.origin = minimum(earliest, self.low)  # The window at the start of a staged line.
-            with b.when(prepared.value.differs(segment), rarely=True):
-                prepared.value = segment
-                self._prepare_segment()
+            if self.spec.is_staged and self.spec.channels:
+                with b.when(prepared.value.differs(segment), rarely=True):
+                    prepared.value = segment
+                    self._prepare_segment()
 
             inputs, result = self.inputs, self.result
             for axis, index in zip(self.batch, indices, strict=False):
@@ -108,16 +122,19 @@ class _Kernel:
             ):
                 start = pooled.first_block + index * size
                 ranges.append((start, start + minimum(size, pooled.blocks - index * size)))
-            self._stage(inputs, ranges)
+            if self.spec.is_staged:
+                self._stage(inputs, ranges)
+                firsts = (
+                    axis.halo - start for axis, (start, _) in zip(self.blocked, ranges, strict=True)
+                )
+                inputs = _moved(self.staged.at(-self.origin * self.width), self.steps, firsts)
+            self._write(inputs, result, ranges)
             self.action.stop_if_void()
-            self._write(result, ranges)
         b.finish(0)
         return b.module
 
     def _prepare_segment(self) -> None:
         """Staging leaves the ends of the lines as they are set here."""
-        if not self.spec.channels:
-            return
         b = self.b
         with b.loop(0, self.capacity, self.lanes) as element:
             self.staged.at(element).store(self.action.neutral())
@@ -145,20 +162,23 @@ class _Kernel:
                 stage = self.action.stager(placed)
                 with b.overlapping_loop(low, high, lanes, high - lanes) as element:
                     noted = shared or notes.at(element).load(lanes)
-                    line.at(element).store(stage(inputs.at(element).load(lanes), noted))
+                    line.at(element).store(stage(self._load(inputs.at(element)), noted))
             with missing, b.overlapping_loop(low, high, lanes, high - lanes) as element:
                 line.at(element).store(self.action.neutral())
 
-    def _write(self, result: Source, ranges: Sequence[tuple[Value, Value]]) -> None:
-        b, along, width = self.b, self.along, self.width
-        corner, position = self.staged.at(-self.origin * width), self.action.first_index
+    def _load(self, inputs: Cells) -> Entry:
+        for pointer, dtype in zip(*inputs.at(_INPUTS_AHEAD), strict=True):
+            pointer.prefetch(self.lanes * dtype.itemsize)
+        return inputs.load(self.lanes)
+
+    def _write(self, corner: Cells, result: Source, ranges: Sequence[tuple[Value, Value]]) -> None:
+        """`corner` is where the first window of every axis is, or would be."""
+        b, along, width, position = self.b, self.along, self.width, self.action.first_index
         lines = {tuple[int, ...](): (result, b.constant(0) < 1)}
         with ExitStack() as loops:
-            for axis, (start, stop), step in zip(
-                self.blocked, ranges, self.staged_steps, strict=True
-            ):
+            for axis, (start, stop), step in zip(self.blocked, ranges, self.steps, strict=True):
                 block = loops.enter_context(b.loop(start, stop))
-                corner, top = corner.at((block - start + axis.halo) * step), axis.start(block)
+                corner, top = corner.at(block * step), axis.start(block)
                 position += top * axis.index_step
                 lines = {
                     (*phases, phase): (
@@ -170,13 +190,13 @@ class _Kernel:
                 }
             sink = self.sink.at(-minimum(self.first, self.tail) * width).pointer
             targets = {
-                phases: line._replace(pointer=line.pointer.if_else(exists, sink).opaque())
+                phases: line._replace(pointer=line.pointer.if_else(exists, sink)).opaque()
+                if self.spec.is_staged
+                else line.opaque()
                 for phases, (line, exists) in lines.items()
             }
             sources = {
-                back: functools.reduce(
-                    Cells.at, map(Value.__mul__, self.staged_steps, back), corner
-                ).opaque()
+                back: _moved(corner, self.steps, back).opaque()
                 for back in itertools.product(*(axis.covering(0) for axis in self.blocked))
             }
             cells = self.group * along.stride
@@ -204,7 +224,13 @@ class _Kernel:
 
         @functools.cache
         def entry(back: tuple[int, ...], element: int) -> Entry:
-            return sources[back].at(window * width).at(element).load(lanes)
+            place = sources[back].at(window * width).at(element)
+            if self.spec.is_staged:
+                return place.load(lanes)
+            parts = self.action.unstaged(self._load(place))
+            return tuple(pick([part], self.order).fenced() for part in parts)
+
+        origin = convert(position + cell if self.spec.channels else position, U32).splat(lanes)
 
         def vector(phases: tuple[int, ...], own_phase: int, element: int) -> Value:
             covering = (a.covering(p) for a, p in zip(self.blocked, phases, strict=True))
@@ -213,17 +239,16 @@ class _Kernel:
                 for back in itertools.product(*covering)
                 for step in along.covering(phase + own_phase)
             ]
-            place = sum(
-                (a.index_step * p for a, p in zip(self.blocked, phases, strict=True)), position
-            )
-            index = convert(place, U32).splat(lanes)
+            steps = (a.index_step * p for a, p in zip(self.blocked, phases, strict=True))
+            offset = convert(sum(steps, b.constant(0)), U32).splat(lanes)
             if self.spec.channels:
-                cells = [(element + lane) // width * stride + own_phase for lane in range(lanes)]
-                index += convert(cell, U32).splat(lanes) + b.vector(cells, U32)
-            return self.action.cell(terms, index)
+                cells = [(element + lane) // width * stride + own_phase for lane in self.order]
+                offset += b.vector(cells, U32)
+            return self.action.cell(terms, origin, offset)
 
+        lane_of = [at + lane for at in range(0, period, lanes) for lane in inverse(self.order)]
         zipped = [
-            e // width % stride * period + e // width // stride * width + e % width
+            e // width % stride * period + lane_of[e // width // stride * width + e % width]
             for e in range(period * stride)
         ]
         results = {
@@ -231,6 +256,8 @@ class _Kernel:
             for phases in targets
         }
         for phases, target in targets.items():
+            ahead = target.at(cell * width).pointer + _RESULT_BYTES_AHEAD
+            ahead.prefetch(len(zipped) * target.dtype.itemsize)
             if width == 1 and has_interleaved_access(b.target):
                 store_collected(target.at(cell).pointer, results[phases])
                 continue

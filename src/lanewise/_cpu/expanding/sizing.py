@@ -1,7 +1,8 @@
 """Sizes the kernel that expands small windows.
 
 A task copies the windows of one tile to scratch memory, with neutral ones where there are none.
-Each cell of the tile then gathers from the windows that cover it, and is written once.
+Each cell of the tile then gathers from the windows that cover it, and is written once. Windows that
+fit side by side, with nothing left over, are read where they lie.
 """
 
 from __future__ import annotations
@@ -39,6 +40,7 @@ class Spec(NamedTuple):
     windows: tuple[tuple[int, int], ...]  # Size and stride. Lanes run along the last axis.
     channels: int  # In a cell of that axis; 0 if it is itself the channels.
     phases: tuple[int, int]  # How far into a stride a line starts, and its last group does.
+    is_staged: bool
 
     @property
     def group(self) -> int:
@@ -62,7 +64,8 @@ def configure(problem: Problem, arithmetic: Arithmetic, number: int) -> Launch |
     lanes = lanes_within(_lanes(arithmetic, problem.target), room)
     phases = (-along.offset % along.step, (along.length - along.offset) % along.step)
     windows = tuple((axis.windows.size, axis.windows.step) for axis in axes)
-    spec = Spec(arithmetic, lanes, len(problem.batch), windows, channels, phases)
+    is_staged = not all(map(_fit_exactly, problem.windows))
+    spec = Spec(arithmetic, lanes, len(problem.batch), windows, channels, phases, is_staged)
 
     width, group_cells = channels or 1, spec.group * along.step
     segment = even_tile(along.length, _LINE_ELEMENTS // width * along.step, group_cells)
@@ -83,7 +86,7 @@ def configure(problem: Problem, arithmetic: Arithmetic, number: int) -> Launch |
     tiles = (pieces(_blocks(w), size) for w, size in zip(blocked, tile, strict=True))
     tasks = pieces(along.length, segment) * problem.planes * math.prod(tiles)
     sink = (segment + group_cells) * width * arithmetic.dtype.itemsize
-    scratch = staged * entry_bytes + 8 * (pitch + 4) + sink
+    scratch = (staged * entry_bytes + 8 * (pitch + 4) + sink) * is_staged
     cells = problem.planes * problem.channels * math.prod(w.length for w in problem.windows)
     recipe = Recipe(f"{__package__}.generator", spec, problem.target)
     return Launch(recipe, tuple(words), tasks, scratch, 2 * cells * arithmetic.dtype.itemsize)
@@ -99,6 +102,11 @@ def _is_small(windows: Windows) -> bool:
         return False
     covers = windows.offset <= 0 and windows.length - windows.stop(windows.total - 1) < windows.step
     return covers and windows.step <= min(windows.size, _LONGEST_STRIDE) and windows.size <= 9
+
+
+def _fit_exactly(windows: Windows) -> bool:
+    is_even = windows.size == windows.step and windows.length == windows.total * windows.step
+    return is_even and windows.offset == 0
 
 
 def _halo(windows: Windows) -> int:

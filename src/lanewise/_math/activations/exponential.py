@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lanewise._ir import Value, fma, multiply_add
+from lanewise._ir import Value, fma, in_step, multiply_add
 from lanewise._math.activations.cases import Cases
 from lanewise._math.activations.coefficients import COSH, COTH, EXP, EXPM1, LN2, SINH
 from lanewise._math.activations.floats import (
@@ -104,7 +104,8 @@ def tanh(x: Value) -> Value:
     shifted = multiply_add(x, 2 * _LOG2_E, offset)
     n, power = shifted - offset, power_of_two(shifted)
     r = fma(n, -LN2[x.dtype][0] / 2, x)  # One part will do: as n grows, 1 - K^2 shrinks faster.
-    minus_k = (1 - power) / (1 + power)  # Negated, so that subtracting it keeps a zero's sign.
+    # Negated, so that subtracting it keeps a zero's sign.
+    minus_k = in_step((1 - power) / (1 + power))
     slope = multiply_add(r, polynomial(COTH[x.dtype], r * r), -minus_k)
     return fma(fma(minus_k, -minus_k, 1), r / multiply_add(r, slope, 1), -minus_k)
 

@@ -14,7 +14,7 @@ from lanewise._ir.interleaved import (
     load_dealt,
     store_collected,
 )
-from lanewise._ir.shuffle import inverse, shuffle_block
+from lanewise._ir.shuffle import inverse, pack_order, shuffle_block
 from lanewise._math.reducers import Reducer, State
 
 
@@ -31,10 +31,9 @@ class Strider:
         if deals and channels != 3 and channels < self.lanes:
             self.ways, self.together = window.stride, channels
         # Which output each lane holds. Stride 2 crosses blocks only once, at the very end.
-        self.order, half = list(range(self.lanes)), self.block // 2
-        if window.stride == 2 and half % channels == 0 and self.lanes > self.block and not deals:
-            starts, sides = range(0, self.lanes // 2, half), (0, self.lanes // 2)
-            self.order = [at + side + i for at in starts for side in sides for i in range(half)]
+        self.order = list(range(self.lanes))
+        if window.stride == 2 and self.block // 2 % channels == 0 and not deals:
+            self.order = pack_order(self.lanes, self.block)
 
     def load(self, line: Source, offset: int) -> Value:
         """The vector that stands for the elements from `offset`, a multiple of the lanes."""
