@@ -30,6 +30,7 @@ class Unrolled(NamedTuple):
     # Short lines are read ahead "together", in memory order; long ones "each" by itself.
     prefetches: Literal["together", "each"] | None
     pads_by_half: bool = False  # Whether an edge group has padding only in its outer half window.
+    carries: bool = False  # Whether windows of 3 by 2 hand their shared column on in registers.
 
     @property
     def span(self) -> int:
@@ -122,12 +123,21 @@ def rows(problem: Problem) -> Launch:
     pixel_bytes = problem.channels * reduction.source.itemsize
     segment = even_tile(inner.total, _SEGMENT_BYTES // (pixel_bytes * inner.step), group)
     first, stop = _inside(inner)
-    has_right = stop < inner.total or stop - first < group
-    has_left = first > 0 or stop - first < group or (window.skims and problem.screen)
+    # Where floats become keys, a NaN's position is coded, and cannot be moved to the next group.
+    has_keys = reduction.index_type and reduction.source.is_float and not problem.screen
+    carries = (inner.size, inner.step, inner.dilation, problem.channels) == (3, 2, 1, 1)
+    carries = carries and not has_keys
+    is_tight = stop - first < group
+    has_right = stop < inner.total or is_tight
+    if carries and not window.masks_padding:
+        has_left = inner.offset < -1 or is_tight
+    else:
+        has_left = first > 0 or is_tight or (window.skims and problem.screen)
     padding = max(-inner.offset, inner.stop(inner.total - 1) - inner.length)
     is_one_sided = stop >= group and first <= inner.total - group
     window = window._replace(
-        pads_by_half=window.is_padded and is_one_sided and padding <= window.span // 2
+        pads_by_half=window.is_padded and is_one_sided and padding <= window.span // 2,
+        carries=carries,
     )
     middle = (group * has_left, inner.total - group * has_right, stop - group)
     line_bytes = inner.span(segment + 4 * group) * pixel_bytes + _SLACK

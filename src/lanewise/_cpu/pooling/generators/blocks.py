@@ -19,7 +19,7 @@ from lanewise._cpu.tasks import tiles
 from lanewise._ir import Pointer, Value, Variable, convert, maximum, minimum
 from lanewise._math.reducers import State
 
-_NEAR_BYTES, _PREFETCH_BYTES = 3072, 4096
+_NEAR_BYTES, _PREFETCH_BYTES, _RESULT_BYTES = 2048, 4096, 1024
 
 
 class Block(NamedTuple):
@@ -94,6 +94,12 @@ class Blocks:
         for line in lines[height - 1 :: height] if window.prefetches == "together" else []:
             ahead = line.at(element * fresh).pointer + _PREFETCH_BYTES
             ahead.prefetch(fresh * elements * line.dtype.itemsize)
+
+    def prefetch_result(self, result: Cells, elements: int) -> None:
+        """Where a stride leaves time for it, stores should not wait for their cache lines."""
+        if self.window.stride > 1 and self.window.prefetches:
+            for pointer, dtype in zip(*result, strict=True):
+                (pointer + _RESULT_BYTES).prefetch(elements * dtype.itemsize)
 
     def _lines(
         self, plane: Source, outputs: Sequence[Value], origin: Value, length: Value | None

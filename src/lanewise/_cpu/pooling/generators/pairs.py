@@ -35,6 +35,7 @@ def generate(spec: Spec, target: Target) -> Any:
         blocks.prefetch(block.lines, place, 2 * pairing.group * channels)
         states = blocks.merges([line.at(place) for line in block.lines], across)
         for result, state in zip(block.results, states, strict=True):
+            blocks.prefetch_result(result.at(output * channels), pairing.group * channels)
             (value,) = frame.reducer.finish(state, None)
             result.at(output * channels).store([pairing.without_gaps(value)])
     return frame.finish()

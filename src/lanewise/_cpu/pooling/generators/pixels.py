@@ -99,4 +99,5 @@ class _Pixels:
             for result, state, count in zip(block.results, states, counts, strict=True):
                 if reducer.shows_nan:
                     inspect(state[0])
+                self.blocks.prefetch_result(result.at(place), lanes)
                 result.at(place).store(reducer.finish(state, count))

@@ -95,18 +95,12 @@ class _Rows:
         # The pixels that a group may load: what it needs, and the rest of its last vector.
         self.reach = self.group * self.window.stride + self.window.span - 1
         self.strider = Strider(self.reducer, self.window)
-        # Windows of 3 by 2 hand their shared column on in registers, which halves the loads.
-        has_plain_positions = spec.reduction.accumulator.is_float == spec.reduction.source.is_float
-        carries = (self.window.span, self.window.stride, self.channels) == (3, 2, 1)
-        carries &= self.window.dilation == 1 and (
-            has_plain_positions or not spec.reduction.index_type
-        )
-        identity = self.reducer.identity()
-        self.carried = [Running(self.reducer, identity) for _ in range(self.window.block * carries)]
+        carried_lines = range(self.window.block if self.window.carries else 0)
+        self.carried = [Running(self.reducer, self.reducer.identity()) for _ in carried_lines]
 
     def generate(self) -> Any:
         frame, b, inner, group = self.frame, self.frame.b, self.inner, self.group
-        skims = self.window.skims and frame.reduction.nans == "screen"
+        skims = self.window.skims and frame.reduction.nans == "screen" and not self.carried
         left, right = _Edge(self, is_left=True), _Edge(self, is_left=False)
 
         def reads(first: Value, last: Value) -> tuple[Value, Value]:
@@ -135,13 +129,16 @@ class _Rows:
         """Carries in the first column of a group that follows no other."""
         if not self.carried:
             return
+        start = self.inner.start(output)
+        cell = maximum(start, 0)  # In place of padding, the nearest real cell.
 
         def load(line: Source) -> Value:
-            cell = line.at(self.inner.start(output)).load(1)
-            return self.frame.locate(cell.splat(self.lanes), line)
+            cells = inspect(line.at(cell).load(1).splat(self.lanes))
+            return self.frame.locate(cells, self.inner.move(line, cell - start))
 
-        for carried, state in zip(self.carried, self._down(block.lines, load), strict=True):
-            carried.state = state
+        with self.reducer.inspection() as inspect:
+            for carried, state in zip(self.carried, self._down(block.lines, load), strict=True):
+                carried.state = state
 
     def _down(self, lines: Sequence[Source], load: Callable[[Source], Value]) -> list[State]:
         """For each output line, the state of some columns."""
@@ -155,6 +152,8 @@ class _Rows:
         start = output * window.stride + self.inner.offset
         place = start * channels
         self.blocks.prefetch(block.lines, place, self.group * channels * window.stride)
+        for result in block.results:
+            self.blocks.prefetch_result(result.at(output * channels), self.group * channels)
         lines = [line.at(place) for line in block.lines]
         with reducer.inspection() as inspect:
             states_at = (self._strided if window.stride > 1 else self._unit_stride)(
