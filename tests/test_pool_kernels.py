@@ -230,3 +230,21 @@ def test_a_region_has_the_bits_of_one_run(kernel):
             assert_regions_have_the_bits_of_one_run(plan, dy, rng)
 
     check()
+
+
+@each_target
+@pytest.mark.parametrize(
+    ("kernel", "shape", "stride"),
+    [
+        ("pool_rows", (2, 9, 45, 1), 1),
+        ("pool_rows", (1, 6, 70, 3), 1),
+        ("pool_pixels", (1, 9, 8, 37), 2),
+    ],
+)
+def test_bfloat16_sums_that_keep_even_and_odd_lanes_apart(kernel, shape, stride, target):
+    x = random_array(np.random.default_rng(0), shape, FLOATS[1], special=True)
+    x.reshape(-1).view("u2")[[40, 201]] = 0xFFFF, 0x7FFF  # NaNs that rounding could carry out of.
+    keywords = {"size": 3, "stride": stride, "padding": 1, "axes": (1, 2)}
+    with only(kernel, target):
+        result = lw.avg_pool(guarded(x, at_end=True), **keywords)
+    assert_matches_reference("avg_pool", x, result, **keywords)

@@ -57,9 +57,12 @@ class Reduction(NamedTuple):
     index_type: DType | None = None
     # "shifted" takes only the zero points into account; "rescaled", the scales too.
     quantized: Literal["shifted", "rescaled"] | None = None
+    is_unzipped: bool = False  # Whether states hold even lanes first. Then no lanes may meet.
 
     def lanes(self, target: Target) -> int:
         """Two registers of 64-bit sums are fed by one load of anything narrower."""
+        if self.is_unzipped:
+            return target.lanes(self.source.bits)
         return target.lanes(max(self.source.bits, min(self.accumulator.bits, 32)))
 
     @property

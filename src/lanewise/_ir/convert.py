@@ -50,6 +50,18 @@ def saturate(value: Value, dtype: DType) -> Value:
     return convert(small_float_to_int(value) if source == F64 and dtype == U32 else value, dtype)
 
 
+def widen_apart(value: Value) -> tuple[Value, Value]:
+    """The even and the odd lanes of bfloat16, as float32: one instruction each."""
+    both = value.view(U32)
+    return (both << 16).view(F32), (both & 0xFFFF0000).view(F32)
+
+
+def narrow_together(even: Value, odd: Value) -> Value:
+    """Undoes `widen_apart`. Any NaN must have come from there, or from arithmetic on it."""
+    low, high = (_biased_to_nearest_even(half.view(U32), 16) for half in (even, odd))
+    return (low >> 16 | high & 0xFFFF0000).view(BF16)
+
+
 def small_int_to_float(value: Value) -> Value:
     """int64 to float64 in two instructions, for magnitudes below 2^51."""
     shifter = value.builder.constant(_INTEGER_SHIFTER, F64, value.lanes)
@@ -114,4 +126,8 @@ def _narrow_to_half(value: Value, dtype: DType) -> Value:
 
 
 def _shift_to_nearest_even(bits: Value, shift: int) -> Value:
-    return (bits + ((1 << shift - 1) - 1) + ((bits >> shift) & 1)) >> shift
+    return _biased_to_nearest_even(bits, shift) >> shift
+
+
+def _biased_to_nearest_even(bits: Value, shift: int) -> Value:
+    return bits + ((1 << shift - 1) - 1) + ((bits >> shift) & 1)

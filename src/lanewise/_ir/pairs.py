@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from lanewise._core.dtypes import BF16, F32, I8, I16, U8, U16, U32, DType, integer
+from lanewise._core.dtypes import BF16, I8, I16, U8, U16, DType, integer
+from lanewise._ir.convert import widen_apart
 from lanewise._ir.scheduling import register_bits
 from lanewise._ir.shuffle import join, split
 from lanewise._ir.values import Value, llvm_type
@@ -20,8 +21,8 @@ _MULTIPLY_AND_ADD = {
 def add_pairs(cells: Value) -> Value:
     """For at least 128 bits of bfloat16, or of 8- or 16-bit integers."""
     if cells.dtype == BF16:
-        both = cells.view(U32)
-        return (both << 16).view(F32) + (both & 0xFFFF0000).view(F32)
+        even, odd = widen_apart(cells)
+        return even + odd
     registers = split(cells, register_bits(cells.builder.target) // cells.dtype.bits)
     return join([_add_integer_pairs(register) for register in registers])
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Literal, NamedTuple
 
-from lanewise._core.dtypes import BF16, DType
+from lanewise._core.dtypes import BF16, F32, DType
 from lanewise._core.geometry import Windows
 from lanewise._core.reduction import Reduction
 from lanewise._cpu.pooling.problem import FEW_CHANNELS, Problem
@@ -184,7 +184,12 @@ def _is_small(problem: Problem, longest_stride: int) -> bool:
 
 def _reduction(problem: Problem) -> Reduction:
     depth = math.prod(windows.size for windows in problem.windows).bit_length() + 1
-    return problem.reduction(depth, bakes_count=True)
+    reduction, inner = problem.reduction(depth, bakes_count=True), problem.windows[-1]
+    is_plain_sum = reduction.kind == "sum" and reduction.parts == 1 and reduction.accumulator == F32
+    # How many elements lie side by side, without a shuffle between their load and their store.
+    width = problem.channels if problem.channels > FEW_CHANNELS else inner.total * (inner.step == 1)
+    is_bfloat16 = reduction.source == reduction.result == BF16
+    return reduction._replace(is_unzipped=is_plain_sum and is_bfloat16 and width >= 16)
 
 
 def _row_lanes(problem: Problem) -> tuple[int, int]:

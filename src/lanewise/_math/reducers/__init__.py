@@ -9,7 +9,7 @@ from lanewise._math.reducers.base import Inspect, Reducer, State, pairwise
 from lanewise._math.reducers.extremes import Extreme, HalfExtreme, ScreenedExtreme
 from lanewise._math.reducers.norms import AbsoluteSum, Peak, PowerSum, ScaledNorm
 from lanewise._math.reducers.positions import ArgExtreme, Located, ScreenedArgExtreme
-from lanewise._math.reducers.sums import FloatSum, IntegerSum, QuantizedSum
+from lanewise._math.reducers.sums import FloatSum, IntegerSum, QuantizedSum, UnzippedSum
 
 __all__ = ["Inspect", "Located", "Reducer", "State", "make_reducer", "pairwise"]
 
@@ -22,6 +22,8 @@ def make_reducer(reduction: Reduction, number: Value, scales: Scales, lanes: int
 def _family(reduction: Reduction) -> type[Reducer]:
     if reduction.index_type:
         return ScreenedArgExtreme if reduction.nans == "screen" else ArgExtreme
+    if reduction.is_unzipped:
+        return UnzippedSum
     if reduction.kind == "sum" and reduction.quantized:
         return QuantizedSum
     if reduction.kind == "sum":

@@ -11,11 +11,15 @@ from lanewise._ir import (
     Value,
     add_on_multiplier,
     convert,
+    join,
     saturate,
     select,
     small_int_to_float,
+    split,
     unordered,
 )
+from lanewise._ir.convert import narrow_together, widen_apart
+from lanewise._ir.shuffle import unzip
 from lanewise._math.division import divide_limbs, divide_words, round_to_whole
 from lanewise._math.quantized import requantize
 from lanewise._math.reducers.base import Reducer, State, pairwise
@@ -83,7 +87,25 @@ class FloatSum(_Sum):
             total = select(abs(total) < math.inf, total + state[1] / divisor, total)
         if self.reduction.nans == "omit":
             total = select(state[-1].equals(0), math.nan, total)
-        return (convert(total, self.reduction.result),)
+        return (self._narrow(total),)
+
+    def _narrow(self, total: Value) -> Value:
+        return convert(total, self.reduction.result)
+
+
+class UnzippedSum(FloatSum):
+    """Of bfloat16. A state has the even lanes and then the odd, which needs no shuffle."""
+
+    def _term(self, cells: Value) -> Value:
+        return join(widen_apart(cells))
+
+    def _divisor(self, count: Value | None) -> Value | int:
+        if count is not None and count.lanes > 1:
+            count = join(unzip(split(count, count.lanes // 2)))
+        return super()._divisor(count)
+
+    def _narrow(self, total: Value) -> Value:
+        return narrow_together(*split(total, total.lanes // 2))
 
 
 class IntegerSum(_Sum):
