@@ -151,3 +151,21 @@ def test_an_empty_batch():
     assert lw.max_pool_grad(dy, dy.astype(int), (0, 6), axes=1).shape == (0, 6)
     assert lw.avg_pool_grad(dy, (0, 6), 2, axes=1).shape == (0, 6)
     assert lw.adaptive_avg_pool_grad(dy, (0, 6), axes=1).shape == (0, 6)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("axes", [(1, 2), (0, 1)])
+def test_a_few_values_in_large_planes_are_added_widely_if_they_meet(dtype, axes):
+    def arranged(planes):
+        return np.ascontiguousarray(np.moveaxis(planes, (1, 2), axes))
+
+    tiny = np.finfo(dtype).eps / 2
+    dy = np.tile(np.array([1, tiny, tiny, -0.0], dtype), (3, 1, 1))
+    for places, cells in [([5, 9, 70, 3], [1, tiny, tiny]), ([5, 5, 5, 3], [1 + 2 * tiny] * 3)]:
+        expected = np.zeros((3, 8, 9), dtype)
+        expected.reshape(3, -1)[:, places[:3]] = cells
+        indices, expected = arranged(np.tile(places, (3, 1, 1))), arranged(expected)
+        dx = lw.max_pool_grad(arranged(dy), indices, expected.shape, axes=axes)
+        assert dx.tobytes() == expected.tobytes()
+    with pytest.raises(IndexError, match="outside"):
+        lw.max_pool_grad(arranged(dy), indices + 70, expected.shape, axes=axes)

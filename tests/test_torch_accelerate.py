@@ -248,3 +248,12 @@ def test_the_threads_are_pytorch_s_and_a_forked_child_has_its_own():
     """
     lines = run(code, LANEWISE_NUM_THREADS=2).splitlines()
     assert lines == ["0", "2 False", "0 2", "2 True"]
+
+
+@pytest.mark.parametrize(("window", "is_taken"), [((2,), True), ((2, 3), True), ((3, 2), False)])
+def test_the_backward_of_overlapping_maxima_is_left_to_pytorch(window, is_taken):
+    x = randn(1, 16, 128, 128).requires_grad_()
+    with lt.accelerate() as acceleration:
+        functional.max_pool2d(x, *window).sum().backward()
+    calls = acceleration.report()["max_pool2d_with_indices_backward"]
+    assert calls == (is_taken, not is_taken)

@@ -109,10 +109,10 @@ def report(
                 small()
             except RuntimeError:  # PyTorch has no kernel for the dtype.
                 continue
-            cells = []
+            cells, is_spared = [], _policy.spares_overlaps(name) and variant[0] > variant[1]
             for power in powers:
                 call = make_call(name, make_input(name, dtype, memory_format, power), variant)
-                cells.append(cell(name, dtype, call, 2**power >= least, rounds))
+                cells.append(cell(name, dtype, call, 2**power >= least and not is_spared, rounds))
             settings = [nullcontext, partial(taking, name, dtype, 1 << 62)]
             stock, left = compare(small, settings, rounds, 0.002)
             label = f"{name} {'/'.join(map(str, variant))}".strip()

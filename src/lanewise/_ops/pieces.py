@@ -9,7 +9,7 @@ from lanewise._core.layout import Layout
 from lanewise._core.pieces import Pieces
 from lanewise._ops import checks
 from lanewise._ops.specs import shapes_of
-from lanewise._plan.calls import Call, call, call_many, operator
+from lanewise._plan.calls import Call, call, call_several, operator
 
 _MOST_EMPTY_PIECES = 1 << 24
 
@@ -110,7 +110,7 @@ def _misfit(
 @operator(_concatenation)
 def concat(arrays: Sequence[Any], axis: int = 0, *, out: Any = None) -> Any:
     """Joins any number of arrays of one dtype along an axis, bit for bit."""
-    return call_many("concat", checks.pieces(arrays), out, (axis,))
+    return call_several("concat", checks.pieces(arrays), out, (axis,))
 
 
 @operator(_division)

@@ -8,7 +8,7 @@ from typing import Any
 from lanewise._core.geometry import CeilMode
 from lanewise._ops import unpool_checks as describe
 from lanewise._ops.aliases import Divisor, IndexSpace, Ints, Invalid, Padding
-from lanewise._plan.calls import call, call_many, operator
+from lanewise._plan.calls import call, call_several, operator
 
 
 @operator(describe.unpooling, arrays=2)
@@ -29,7 +29,7 @@ def max_unpool(
     `shape` is the whole shape of the array that was pooled. Of equal indices the last wins. One
     outside its plane is an IndexError, or is passed over with `invalid="skip"`.
     """
-    return call_many(
+    return call_several(
         "max_unpool", (y, indices), out, (shape, axes, layout, fill, index_space, invalid)
     )
 
@@ -59,7 +59,7 @@ def max_unpool_grad(
     out: Any = None,
 ) -> Any:
     """Returns the cell of `dy` that each index points to; 0 for one that is skipped."""
-    return call_many("max_unpool_grad", (dy, indices), out, (axes, layout, index_space, invalid))
+    return call_several("max_unpool_grad", (dy, indices), out, (axes, layout, index_space, invalid))
 
 
 @operator(describe.scattered_sum, arrays=2)
@@ -75,7 +75,7 @@ def max_pool_grad(
     out: Any = None,
 ) -> Any:
     """As `max_unpool`, but values with equal indices are added, in a wider type."""
-    return call_many(
+    return call_several(
         "max_pool_grad", (dy, indices), out, (shape, axes, layout, index_space, invalid)
     )
 

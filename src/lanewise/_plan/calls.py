@@ -90,6 +90,21 @@ def call(name: str, x: Any, out: Any, arguments: tuple[Any, ...]) -> Any:
     return result
 
 
+def call_several(name: str, inputs: Sequence[Any], out: Any, arguments: tuple[Any, ...]) -> Any:
+    """As `call`, for several inputs and one result."""
+    if out is not None:
+        return call_many(name, inputs, out, arguments)
+    try:
+        executable = _cache[name, launcher.builtin("signature")(*inputs), _dumps(arguments, 2)]
+    except (KeyError, ValueError):
+        executable = None
+    if executable is None:
+        return call_many(name, inputs, None, arguments)
+    result = executable.allocators[0]()
+    executable.run_dense(*inputs, result)
+    return result
+
+
 def call_many(name: str, inputs: Sequence[Any], out: Any, arguments: tuple[Any, ...]) -> Any:
     if _gpu_types and (result := _call_on_gpu(name, inputs, out, arguments)) is not None:
         return result

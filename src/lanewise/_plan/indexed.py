@@ -8,11 +8,11 @@ from lanewise._core.indexed import Indexed
 from lanewise._core.layout import Layout
 from lanewise._core.planes import Planes
 from lanewise._core.target import Target
-from lanewise._cpu.indexed.sizing import configure
+from lanewise._cpu.indexed.sizing import configure, is_sparse_sum
 from lanewise._plan import registry
 from lanewise._plan.registry import Binding, Kernel, Request, Runner
 from lanewise._runtime import launcher
-from lanewise._runtime.steps import Step, steps_of, with_steps
+from lanewise._runtime.steps import Step, steps_of, until_one_succeeds, with_steps
 
 _ROWS = (
     ("max_unpool", (*NUMBERS, BOOL), "index_scatter"),
@@ -29,6 +29,13 @@ def bind(request: Request) -> Binding | None:
         return None
 
     def load() -> Runner:
+        if is_sparse_sum(operation, result) and (
+            hopeful := configure(operation, result, request.target, "place")
+        ):
+            return until_one_succeeds(lambda: launcher.prepare(hopeful, request.alone), load_exact)
+        return load_exact()
+
+    def load_exact() -> Runner:
         kernel = launcher.prepare(launch, request.alone)
 
         def run(*arrays: Array) -> None:
@@ -41,7 +48,7 @@ def bind(request: Request) -> Binding | None:
         return with_steps(run, steps)
 
     def load_check() -> Runner:
-        checking = configure(operation, result, request.target, checks_only=True)
+        checking = configure(operation, result, request.target, "check")
         assert checking
         kernel = launcher.prepare(checking, request.alone)
 

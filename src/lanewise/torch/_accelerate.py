@@ -15,7 +15,7 @@ import torch
 from lanewise.torch import _dispatcher, _policy
 from lanewise.torch._dispatcher import has_tangent, is_plain
 from lanewise.torch._routes import Plan, Route
-from lanewise.torch._translations import ATEN
+from lanewise.torch._translations import ATEN, Translation, require
 
 # Takes an operator's arguments. Returns its result, or None to leave the call to PyTorch.
 Attempt: TypeAlias = Callable[[tuple[Any, ...]], Any]
@@ -95,7 +95,8 @@ def _apply() -> None:
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             for name in ATEN:
                 if least_sizes := _policy.least_sizes(name):
-                    _take_over(name, _attempter(name, frozenset(least_sizes.items())))
+                    policy = frozenset(least_sizes.items()), _policy.spares_overlaps(name)
+                    _take_over(name, _attempter(name, *policy))
     elif not is_wanted and _library is not None:
         _dispatcher.unregister(_library)
         _library = None
@@ -109,7 +110,9 @@ def _format(plan: Plan, subject: int) -> str:
 
 
 @functools.cache  # So that its plans outlive a `with` block.
-def _attempter(name: str, policy: frozenset[tuple[tuple[Any, str], int]]) -> Attempt:
+def _attempter(
+    name: str, policy: frozenset[tuple[tuple[Any, str], int]], spares_overlaps: bool
+) -> Attempt:
     least_sizes = dict(policy)
     least, subject = min(least_sizes.values()), int(name.endswith("_backward"))
     size_of = _total_size if name == "cat" else torch.Tensor.numel
@@ -119,7 +122,11 @@ def _attempter(name: str, policy: frozenset[tuple[tuple[Any, str], int]]) -> Att
         size = size_of(tensors if name == "cat" else tensors[subject])
         return needed is not None and size >= needed
 
-    find = Route(ATEN[name], _dispatcher.parameters(name), is_wanted).find
+    def translate(*arguments: Any) -> Translation:
+        require(not (spares_overlaps and _overlap(*arguments[2:4])))
+        return ATEN[name](*arguments)
+
+    find = Route(translate, _dispatcher.parameters(name), is_wanted).find
 
     def attempt(arguments: tuple[Any, ...]) -> Any:
         if size_of(arguments[subject]) < least:  # Quicker than looking for a plan.
@@ -131,6 +138,10 @@ def _attempter(name: str, policy: frozenset[tuple[tuple[Any, str], int]]) -> Att
         return result
 
     return attempt
+
+
+def _overlap(size: Sequence[int], stride: Sequence[int]) -> bool:
+    return bool(stride) and list(size) != list(stride) and max(size) > min(stride)
 
 
 def _total_size(tensors: Sequence[Any]) -> int:

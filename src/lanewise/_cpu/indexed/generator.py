@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
-from lanewise._core.dtypes import I64, U64, integer
+from lanewise._core.dtypes import F32, I64, U64, integer
 from lanewise._core.target import Target
 from lanewise._cpu.indexed.planes import FillAxis, PlaneWriter
 from lanewise._cpu.indexed.sizing import FILL_AHEAD_BYTES, UNROLL, Spec
@@ -194,6 +194,10 @@ class _Kernel:
         bits, cell = integer(dtype.bits, signed=False), self.base + place.plane + offset
         if action == "store":
             cell.store(place.value.load(bits))
+        elif action == "place":
+            with self.b.when(cell.load(bits).differs(0), rarely=True):
+                self.b.finish(1)
+            cell.store(convert(convert(place.value.load(dtype), F32) + 0.0, dtype))
         elif action == "add":
             wide = self.spec.accumulator or dtype
             cell.store(cell.load(wide) + convert(place.value.load(dtype), wide))

@@ -18,7 +18,8 @@ from lanewise._core.target import Target
 from lanewise._cpu.sizing import even_tile, pieces
 from lanewise._runtime.recipe import Launch, Recipe
 
-Action: TypeAlias = Literal["store", "add", "gather", "convert", "check"]
+# "place" is "add" on the bet that no two values meet, which needs no accumulators.
+Action: TypeAlias = Literal["store", "place", "add", "gather", "convert", "check"]
 _ACTIONS: dict[str, Action] = {
     "max_unpool": "store",
     "max_pool_grad": "add",
@@ -95,7 +96,7 @@ class _Targets(NamedTuple):
 
 
 def configure(
-    operation: Indexed, result: Layout, target: Target, *, checks_only: bool = False
+    operation: Indexed, result: Layout, target: Target, variant: Action | None = None
 ) -> Launch | None:
     """None if an array is byte-swapped, or if a scatter could not fill the result by vectors."""
     if any(layout.is_swapped for layout in (*operation.inputs, result)):
@@ -105,7 +106,7 @@ def configure(
         innermost = [axis for axis in result.order if result.shape[axis] > 1][-1:]
         if any(result.strides[axis] != result.dtype.itemsize for axis in innermost):
             return None
-        loops, targets = _scatter(operation, result)
+        loops, targets = _scatter(operation, result, adds=action == "add" and variant != "place")
     else:
         targets = _Targets(
             planes.steps(operation.target_space)
@@ -127,12 +128,12 @@ def configure(
     )
     if loops.over_channels and action != "convert":
         is_dense = is_dense and run.plane_step == element.itemsize
-    if checks_only:
+    if variant == "check":
         targets = _Targets(targets.steps)
     batch = loops.batch or [Walk(1, 0, 0)]
 
     spec = Spec(
-        "check" if checks_only else action,
+        variant or action,
         result.dtype,
         indices.dtype,
         targets.accumulator,
@@ -158,6 +159,12 @@ def configure(
     return Launch(
         Recipe(f"{__package__}.generator", spec, target), words, tasks, targets.scratch_bytes, work
     )
+
+
+def is_sparse_sum(operation: Indexed, result: Layout) -> bool:
+    """Whether clearing and rounding whole planes of accumulators would be most of the work."""
+    is_widened = operation.name == "max_pool_grad" and result.dtype != F64
+    return is_widened and result.size >= 5 * operation.inputs[-1].size
 
 
 def _loops(
@@ -193,7 +200,7 @@ def _lookup_loops(operation: Indexed, result: Layout, plane_steps: Sequence[int]
     return loops._replace(batch=batch, cells=cells, chunk=even_tile(loops.run.length, _RUN))
 
 
-def _scatter(operation: Indexed, result: Layout) -> tuple[_Loops, _Targets]:
+def _scatter(operation: Indexed, result: Layout, adds: bool) -> tuple[_Loops, _Targets]:
     planes, dtype = operation.planes, result.dtype
     order = [axis for axis in result.order if result.shape[axis] > 1]
     in_memory = [axis for axis in order if axis in planes.axes]
@@ -204,7 +211,7 @@ def _scatter(operation: Indexed, result: Layout) -> tuple[_Loops, _Targets]:
         loops = loops._replace(chunk=_channel_chunk(loops.run.length, samples, dtype.itemsize))
 
     steps, accumulator, scratch = list(result.strides), None, 0
-    if operation.name == "max_pool_grad" and dtype != F64:
+    if adds and dtype != F64:
         accumulator = F64 if dtype == F32 else F32
         scratch = accumulator.itemsize
         if loops.over_channels:
