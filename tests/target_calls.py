@@ -60,10 +60,10 @@ def _pools():
         ("max_pool", (1, 9, 150, 4), "uint8", last | small),
         ("avg_pool", (1, 9, 150, 2), "int8", last | {"size": 3, "padding": 1}),
         # Sums of neighbouring lanes.
-        ("avg_pool", (1, 9, 150, 3), "uint8", last | {"size": 2}),
+        ("avg_pool", (1, 2, 9, 150), "uint8", first | {"size": 2}),
         ("avg_pool", (1, 9, 150, 4), "int8", last | {"size": 2}),
         ("avg_pool", (1, 2, 9, 150), "uint16", first | {"size": 2}),
-        ("avg_pool", (1, 9, 150, 3), "int16", last | {"size": 2}),
+        ("avg_pool", (1, 9, 150, 2), "int16", last | {"size": 2}),
         # NaN, in each kind of kernel.
         ("max_pool", (1, 9, 10, 40), "float32", last | small | omit),
         ("min_pool", (1, 9, 10, 40), "float32", last | small | indexed | omit),

@@ -39,7 +39,7 @@ PAIRED = [dtype for dtype in (*INTEGERS, *FLOATS) if dtype.itemsize <= 2 and dty
 # Shapes that each kernel is for: pooled ranks, channels, planes, longest inner axis, widest window.
 HABITATS = {
     "pool_pixels": ([1, 2, 2, 3], MANY, [1, 2], 23, 5),
-    "pool_pairs": ([1, 2, 2, 3], FEW, [1, 3], 300, 3),
+    "pool_pairs": ([1, 2, 2, 3], [1, 1, 2, 4], [1, 3], 300, 3),
     "pool_rows": ([1, 2, 2, 3], FEW, [1, 3], 300, 5),
     "pool_planes": ([1, 2, 2, 3], FEW, [64, 67], 19, 13),
     "pool_equal_runs": ([1], FEW, [1, 37, 70], 900, 130),

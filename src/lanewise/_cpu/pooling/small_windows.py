@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Literal, NamedTuple
 
-from lanewise._core.dtypes import BF16, F32, DType
+from lanewise._core.dtypes import BF16, F32
 from lanewise._core.geometry import Windows
 from lanewise._core.reduction import Reduction
 from lanewise._cpu.pooling.problem import FEW_CHANNELS, Problem
@@ -73,7 +73,7 @@ def fits_rows(problem: Problem) -> bool:
 
 def fits_pairs(problem: Problem) -> bool:
     inner, source = problem.windows[-1], problem.statistic.source
-    if problem.channels > FEW_CHANNELS or not _is_small(problem, longest_stride=2):
+    if problem.channels not in (1, 2, 4) or not _is_small(problem, longest_stride=2):
         return False
     if (inner.extent, inner.step) != (2, 2) or any(w.is_padded for w in problem.windows):
         return False
@@ -81,17 +81,8 @@ def fits_pairs(problem: Problem) -> bool:
     is_plain_sum = reduction.kind == "sum" and reduction.parts == 1 and not reduction.quantized
     widens = reduction.accumulator.bits == 2 * source.bits <= 32
     is_paired = source == BF16 or not source.is_float
-    # Three channels leave gaps to close. NEON's loads deal them out better, in `rows`.
-    closes_gaps = reduction.result.bits == source.bits and problem.target.arch == "x86_64"
-    if problem.channels == 3 and not closes_gaps:
-        return False
-    return is_plain_sum and widens and is_paired and _pair_lanes(problem) > 0
-
-
-def pair_group(source: DType, lanes: int, channels: int) -> int:
-    """How many output pixels `pairs` makes from two vectors of a line."""
-    block = 128 // source.bits
-    return 2 * lanes // block * (block // (2 * channels))
+    fills_a_vector = _pair_lanes(problem) * source.bits >= 128
+    return is_plain_sum and widens and is_paired and fills_a_vector
 
 
 def pixels(problem: Problem) -> Launch:
@@ -151,7 +142,7 @@ def rows(problem: Problem) -> Launch:
 
 def pairs(problem: Problem) -> Launch:
     reduction, lanes, channels = _reduction(problem), _pair_lanes(problem), problem.channels
-    window, group = _unrolled(problem, channels), pair_group(reduction.source, lanes, channels)
+    window, group = _unrolled(problem, channels), lanes // channels
     longest = _SEGMENT_BYTES // (2 * channels * reduction.source.itemsize)
     segment = even_tile(problem.windows[-1].total, longest, group)
     spec = problem.spec(reduction, lanes, window)
@@ -159,10 +150,8 @@ def pairs(problem: Problem) -> Launch:
 
 
 def _pair_lanes(problem: Problem) -> int:
-    """The most that a line fills, from 128 bits up; else 0."""
-    source, total = problem.statistic.source, problem.windows[-1].total
-    widths = (bits // source.bits for bits in (512, 256, 128) if bits <= problem.target.vector_bits)
-    return next((n for n in widths if pair_group(source, n, problem.channels) <= total), 0)
+    lanes = problem.target.lanes(problem.statistic.source.bits)
+    return lanes_within(lanes, problem.windows[-1].total * problem.channels)
 
 
 def _is_small(problem: Problem, longest_stride: int) -> bool:
