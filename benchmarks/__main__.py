@@ -67,7 +67,8 @@ def save(run: Run, folder: Path) -> None:
     print(text)
     (folder / "report.md").write_text(text)
     (folder / "results.json").write_text(json.dumps(asdict(run), indent=1))
-    (folder / "ratios.png").unlink(missing_ok=True)
+    for name in ("ratios.png", "headlines.png"):
+        (folder / name).unlink(missing_ok=True)
     if any(result.ratio for result in run.results):
         try:
             from . import chart
@@ -75,6 +76,7 @@ def save(run: Run, folder: Path) -> None:
             print(f"No chart: {error}", file=sys.stderr)
         else:
             chart.draw(run, folder / "ratios.png")
+            chart.draw_headlines(run, folder / "headlines.png")
 
 
 def main() -> str | None:

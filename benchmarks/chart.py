@@ -1,11 +1,49 @@
-"""A run's ratios as a bar chart."""
+"""A run's ratios as bar charts."""
 
 from pathlib import Path
+from statistics import geometric_mean
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
 from .results import Run
+
+HEADLINES = {
+    "pool": "Pooling",
+    "random": "Pooling, random shapes",
+    "image": "Images and signals",
+    "index": "Indices and unpooling",
+    "gradient": "Gradients of pooling",
+    "copy": "Concat and split",
+    "activation": "Activations, float32",
+    "activation64": "Activations, float64",
+}
+
+
+def draw_headlines(run: Run, path: Path) -> None:
+    """Each group's geometric mean, with one bar per thread count."""
+    tables = {key: [r.ratio for r in results if r.ratio] for key, results in run.tables().items()}
+    means = {key: geometric_mean(ratios) for key, ratios in tables.items() if ratios}
+    groups = [group for group in HEADLINES if any(group == name for name, _ in means)]
+    counts = sorted({threads for _, threads in means})
+    figure = Figure(figsize=(7, 0.9 + 0.3 * len(groups)), layout="constrained")
+    panel, height = figure.subplots(), 0.8 / len(counts)
+    for number, threads in enumerate(counts):
+        places = [row - 0.4 + (number + 0.5) * height for row in range(len(groups))]
+        ratios = [means.get((group, threads), 0) for group in groups]
+        bars = panel.barh(places, ratios, height, label=_threads(threads))
+        panel.bar_label(bars, fmt="{:.1f}x", padding=2, fontsize=7)
+    panel.axvline(1, color="black", linewidth=0.8)
+    panel.set_yticks(range(len(groups)), [HEADLINES[group] for group in groups])
+    panel.set_xlabel("fastest peer's time over lanewise's, geometric mean")
+    panel.margins(x=0.25, y=0.02)
+    panel.invert_yaxis()
+    panel.legend(frameon=False)
+    figure.savefig(path, dpi=100)
+
+
+def _threads(count: int) -> str:
+    return f"{count} thread{'s' if count > 1 else ''}"
 
 
 def draw(run: Run, path: Path) -> None:
@@ -25,7 +63,7 @@ def draw(run: Run, path: Path) -> None:
         panel.set_xscale("log", base=2)
         panel.xaxis.set_major_formatter("{x:g}")
         panel.xaxis.set_minor_formatter(NullFormatter())
-        panel.set_title(f"{threads} thread{'s' if threads > 1 else ''}")
+        panel.set_title(_threads(threads))
         panel.set_xlabel("fastest peer's time over lanewise's")
     ratios = [1, *(result.ratio for result in rated)]
     panels[0].set_xlim(min(ratios) / 1.5, max(ratios) * 1.5)
