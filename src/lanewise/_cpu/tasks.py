@@ -1,11 +1,25 @@
-"""Generates the walk over a range of tasks that are numbered across a grid."""
+"""Generates what kernels share: their entry, their parameters, and the walk over their tasks."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from lanewise._ir import Operand, Value, Variable, minimum, select
+from lanewise._core.dtypes import I64
+from lanewise._core.target import Target
+from lanewise._ir import Builder, Operand, Pointer, Value, Variable, minimum, select
+from lanewise._runtime.recipe import KERNEL_SYMBOL
+
+
+def kernel_builder(target: Target) -> Builder:
+    """For `kernel(parameters, arrays, scratch, first_task, last_task)`."""
+    return Builder(target, KERNEL_SYMBOL, pointers=3, integers=2)
+
+
+def words_at(parameters: Pointer) -> Iterator[Value]:
+    """Loads each when it is asked for."""
+    return ((parameters + 8 * index).load(I64) for index in itertools.count())
 
 
 def tiles(total: Value, size: Operand) -> Value:

@@ -4,7 +4,6 @@ from lanewise._ir.arithmetic import (
     add_on_multiplier,
     blend,
     copysign,
-    floor,
     maximum,
     minimum,
     rint,
@@ -21,10 +20,9 @@ from lanewise._ir.memory import Pointer
 from lanewise._ir.scheduling import in_step
 from lanewise._ir.shuffle import interleave_blocks, join, pick, reduce_each, split, transpose_blocks
 from lanewise._ir.streaming import finish_streaming, stream
-from lanewise._ir.values import MASK, Operand, Value
+from lanewise._ir.values import Operand, Value
 
 __all__ = [
-    "MASK",
     "Builder",
     "Operand",
     "Pointer",
@@ -35,7 +33,6 @@ __all__ = [
     "convert",
     "copysign",
     "finish_streaming",
-    "floor",
     "fma",
     "gather",
     "in_step",

@@ -67,10 +67,6 @@ def rint(value: Value) -> Value:
     return value.intrinsic("llvm.rint")
 
 
-def floor(value: Value) -> Value:
-    return value.intrinsic("llvm.floor")
-
-
 def trunc(value: Value) -> Value:
     return value.intrinsic("llvm.trunc")
 

@@ -16,9 +16,8 @@ from lanewise._core.activation import traits_of
 from lanewise._core.dtypes import BF16, I64, U8, U16, U32, integer
 from lanewise._core.target import Target
 from lanewise._cpu.activations.sizing import OUTER_AXES, TABLE, TASK_ELEMENTS, Spec, working_type
-from lanewise._cpu.tasks import tiles, walk
+from lanewise._cpu.tasks import kernel_builder, tiles, walk
 from lanewise._ir import (
-    Builder,
     Pointer,
     Value,
     Variable,
@@ -32,7 +31,6 @@ from lanewise._ir import (
 )
 from lanewise._math.activations import Cases, evaluate, formula
 from lanewise._runtime.abi import CACHE_LINE
-from lanewise._runtime.recipe import KERNEL_SYMBOL
 
 _SHORTEST_ALIGNED = 512  # Below this many elements, a separate start costs more than it saves.
 _PREFETCH_BYTES = 2048  # Of the result. The hardware reads the inputs ahead well enough.
@@ -40,7 +38,7 @@ _MANY_MASKS = ("asin", "atan")  # Four vectors of these need more than AVX-512's
 
 
 def generate(spec: Spec, target: Target) -> Any:
-    b = Builder(target, KERNEL_SYMBOL, pointers=3, integers=2)
+    b = kernel_builder(target)
     (parameters, arrays, _), (first, last) = b.pointers, b.integers
     dtypes, offsets = (*spec.sources, spec.result), itertools.count(0, 8)
 

@@ -11,6 +11,7 @@ from lanewise._core.activation import Activation, traits_of
 from lanewise._core.dtypes import F32, F64, DType
 from lanewise._core.layout import Layout
 from lanewise._core.target import Target
+from lanewise._cpu.sizing import pieces
 from lanewise._runtime.recipe import Launch, Recipe
 
 OUTER_AXES = 3
@@ -77,7 +78,7 @@ def _launch(
     return Launch(
         Recipe("lanewise._cpu.activations.generator", spec._replace(streams=streams), target),
         (line.length, *geometry, *words),
-        tasks=lines * -(-line.length // TASK_ELEMENTS),
+        tasks=lines * pieces(line.length, TASK_ELEMENTS),
         scratch_bytes=0,
         work=lines * line.length * sum(line.strides) * cost,
     )

@@ -11,17 +11,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from lanewise._core.dtypes import I64, U32, U64
+from lanewise._core.dtypes import U32, U64
 from lanewise._core.target import Target
 from lanewise._cpu.expanding.actions import Entry, Placed, Shares, Term, Winners
 from lanewise._cpu.expanding.sizing import Spec
 from lanewise._cpu.pooling.generators.cells import Cells, Source
 from lanewise._cpu.pooling.generators.frame import BatchAxis, PooledAxis
-from lanewise._cpu.tasks import tiles, walk
-from lanewise._ir import Builder, Operand, Value, Variable, convert, maximum, minimum, pick
+from lanewise._cpu.tasks import kernel_builder, tiles, walk, words_at
+from lanewise._ir import Operand, Value, Variable, convert, maximum, minimum, pick
 from lanewise._ir.interleaved import has_interleaved_access, store_collected
 from lanewise._ir.shuffle import inverse, pack_order, shuffle_block
-from lanewise._runtime.recipe import KERNEL_SYMBOL
 
 _INPUTS_AHEAD, _RESULT_BYTES_AHEAD = 512, 2048
 
@@ -55,9 +54,9 @@ class _Axis(PooledAxis):
 
 class _Kernel:
     def __init__(self, spec: Spec, target: Target) -> None:
-        self.spec, self.b = spec, Builder(target, KERNEL_SYMBOL, pointers=3, integers=2)
+        self.spec, self.b = spec, kernel_builder(target)
         parameters, arrays, scratch = self.b.pointers
-        words = ((parameters + 8 * index).load(I64) for index in itertools.count())
+        words = words_at(parameters)
         number, first_index, self.segment, self.pitch, self.capacity = itertools.islice(words, 5)
         self.tile = list(itertools.islice(words, len(spec.windows) - 1))
         self.batch = [BatchAxis(words) for _ in range(spec.batch_rank)]

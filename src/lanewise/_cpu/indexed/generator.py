@@ -11,9 +11,8 @@ from lanewise._core.dtypes import F32, I64, U64, integer
 from lanewise._core.target import Target
 from lanewise._cpu.indexed.planes import FillAxis, PlaneWriter
 from lanewise._cpu.indexed.sizing import FILL_AHEAD_BYTES, UNROLL, Spec
-from lanewise._cpu.tasks import tiles, walk
-from lanewise._ir import Builder, Pointer, Value, Variable, convert, maximum, minimum
-from lanewise._runtime.recipe import KERNEL_SYMBOL
+from lanewise._cpu.tasks import kernel_builder, tiles, walk, words_at
+from lanewise._ir import Pointer, Value, Variable, convert, maximum, minimum
 
 _PREFETCH_BYTES = 1024
 
@@ -50,9 +49,9 @@ def generate(spec: Spec, target: Target) -> Any:
 
 class _Kernel:
     def __init__(self, spec: Spec, target: Target) -> None:
-        self.spec, self.b = spec, Builder(target, KERNEL_SYMBOL, pointers=3, integers=2)
+        self.spec, self.b = spec, kernel_builder(target)
         b, (parameters, arrays, self.scratch) = self.b, self.b.pointers
-        words = ((parameters + 8 * number).load(I64) for number in itertools.count())
+        words = words_at(parameters)
         self.fill, first_index, first_converted, self.chunk = itertools.islice(words, 4)
         self.lead, self.pace = itertools.islice(words, 2)
         self.run = _Walk(words)

@@ -8,15 +8,14 @@ from typing import Any
 from lanewise._core.dtypes import I64, U8, integer
 from lanewise._core.target import Target
 from lanewise._cpu.pieces.table import entries_within
-from lanewise._cpu.tasks import tiles, walk
-from lanewise._ir import Builder, Pointer, Value, maximum, minimum
-from lanewise._runtime.recipe import KERNEL_SYMBOL
+from lanewise._cpu.tasks import kernel_builder, tiles, walk
+from lanewise._ir import Pointer, Value, maximum, minimum
 
 _LIBRARY_FROM = 2048  # From here the C library's `memcpy` knows the CPU's string instructions best.
 
 
 def generate(is_split: bool, target: Target) -> Any:
-    b = Builder(target, KERNEL_SYMBOL, pointers=3, integers=2)
+    b = kernel_builder(target)
     parameters, arrays, _ = b.pointers
     memcpy = parameters.load_pointer()
     whole_slot, rows, pitch, width, tile, columns, count = (

@@ -13,7 +13,8 @@ from typing import Any
 from lanewise._core.dtypes import I64, integer
 from lanewise._core.target import Target
 from lanewise._cpu.pieces.sizing import Shuffle, shuffle_group
-from lanewise._ir import Builder, Pointer, Value, interleave_blocks, join, minimum, pick
+from lanewise._cpu.tasks import kernel_builder
+from lanewise._ir import Pointer, Value, interleave_blocks, join, minimum, pick
 from lanewise._ir.interleaved import (
     dealt_order,
     has_interleaved_access,
@@ -21,11 +22,10 @@ from lanewise._ir.interleaved import (
     store_collected,
 )
 from lanewise._ir.shuffle import inverse, shuffle_block, unzip
-from lanewise._runtime.recipe import KERNEL_SYMBOL
 
 
 def generate(spec: Shuffle, target: Target) -> Any:
-    b = Builder(target, KERNEL_SYMBOL, pointers=3, integers=2)
+    b = kernel_builder(target)
     (parameters, arrays, _), (first, last) = b.pointers, b.integers
     rows, tile = parameters.load(I64), (parameters + 8).load(I64)
     whole, pitch = (arrays + 8 * spec.whole_slot).load_pointer(), sum(spec.widths)

@@ -8,15 +8,14 @@ from lanewise._core.dtypes import I64, DType, integer
 from lanewise._core.target import Target
 from lanewise._cpu.pieces.sizing import STRIDED_RUN
 from lanewise._cpu.pieces.table import entries_within
-from lanewise._cpu.tasks import tiles, walk
-from lanewise._ir import Builder, maximum, minimum, select
-from lanewise._runtime.recipe import KERNEL_SYMBOL
+from lanewise._cpu.tasks import kernel_builder, tiles, walk
+from lanewise._ir import maximum, minimum, select
 
 
 def generate(spec: tuple[bool, DType, int], target: Target) -> Any:
     is_split, dtype, rank = spec
     itemsize = dtype.itemsize
-    b = Builder(target, KERNEL_SYMBOL, pointers=3, integers=2)
+    b = kernel_builder(target)
     (parameters, arrays, _), (first, last) = b.pointers, b.integers
     whole_slot, count, *whole_steps = ((parameters + 8 * n).load(I64) for n in range(2 + rank))
     lanes = 2 if dtype.kind == "complex" else 1

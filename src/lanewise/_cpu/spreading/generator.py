@@ -14,15 +14,14 @@ from lanewise._cpu.pooling.generators.frame import BatchAxis
 from lanewise._cpu.spreading.along import METHODS, Line
 from lanewise._cpu.spreading.axis import SpreadAxis
 from lanewise._cpu.spreading.sizing import Spec
-from lanewise._cpu.tasks import tiles, walk
-from lanewise._ir import Builder, Pointer, Value, Variable, convert, maximum, minimum
-from lanewise._runtime.recipe import KERNEL_SYMBOL
+from lanewise._cpu.tasks import kernel_builder, tiles, walk, words_at
+from lanewise._ir import Pointer, Value, Variable, convert, maximum, minimum
 
 
 def generate(spec: Spec, target: Target) -> Any:
-    b = Builder(target, KERNEL_SYMBOL, pointers=3, integers=2)
+    b = kernel_builder(target)
     parameters, arrays, scratch = b.pointers
-    words = ((parameters + 8 * index).load(I64) for index in itertools.count())
+    words = words_at(parameters)
     divisor, dy_extent, channels, segment, most_windows, elements = itertools.islice(words, 6)
     batch = [BatchAxis(words) for _ in range(spec.batch_rank)]
     *outer, inner = (SpreadAxis(words, spec.is_dilated) for _ in range(spec.rank))

@@ -5,20 +5,19 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from lanewise._core.dtypes import F64, I64
+from lanewise._core.dtypes import F64
 from lanewise._core.target import Target
 from lanewise._cpu.pooling.generators.cells import Source
 from lanewise._cpu.pooling.generators.frame import BatchAxis
 from lanewise._cpu.spreading.sizing import WholeSpec
-from lanewise._cpu.tasks import tiles, walk
-from lanewise._ir import Builder, Value, convert, minimum
-from lanewise._runtime.recipe import KERNEL_SYMBOL
+from lanewise._cpu.tasks import kernel_builder, tiles, walk, words_at
+from lanewise._ir import Value, convert, minimum
 
 
 def generate(spec: WholeSpec, target: Target) -> Any:
-    b = Builder(target, KERNEL_SYMBOL, pointers=3, integers=2)
+    b = kernel_builder(target)
     (parameters, arrays, _), lanes = b.pointers, spec.lanes
-    words = ((parameters + 8 * index).load(I64) for index in itertools.count())
+    words = words_at(parameters)
     divisor, channels, cells, cell_step, segment, planes = itertools.islice(words, 6)
     *others, batch = (BatchAxis(words) for _ in range(spec.batch_rank))
     dy, dx = (Source((arrays + 8 * slot).load_pointer(), spec.dtype) for slot in (0, 1))

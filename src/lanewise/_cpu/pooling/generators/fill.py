@@ -6,12 +6,11 @@ from typing import Any
 
 from lanewise._core.dtypes import I64, DType
 from lanewise._core.target import Target
-from lanewise._ir import Builder
-from lanewise._runtime.recipe import KERNEL_SYMBOL
+from lanewise._cpu.tasks import kernel_builder
 
 
 def generate(word: DType, target: Target) -> Any:
-    b = Builder(target, KERNEL_SYMBOL, pointers=3, integers=2)
+    b = kernel_builder(target)
     (parameters, arrays, _), (first, last) = b.pointers, b.integers
     lanes, result = target.lanes(word.bits), arrays.load_pointer()
     values = parameters.load(word).splat(lanes)

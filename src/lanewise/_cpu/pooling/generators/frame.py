@@ -7,15 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from lanewise._core.dtypes import F64, I64
+from lanewise._core.dtypes import F64
 from lanewise._core.target import Target
 from lanewise._cpu.pooling.generators.cells import Cells, Source
 from lanewise._cpu.pooling.problem import Spec
-from lanewise._cpu.tasks import tiles, walk
-from lanewise._ir import Builder, Operand, Pointer, Value, convert, maximum, minimum
+from lanewise._cpu.tasks import kernel_builder, tiles, walk, words_at
+from lanewise._ir import Operand, Pointer, Value, convert, maximum, minimum
 from lanewise._math.quantized import Scales
 from lanewise._math.reducers import Located, make_reducer
-from lanewise._runtime.recipe import KERNEL_SYMBOL
 
 
 class BatchAxis:
@@ -63,9 +62,9 @@ class PooledAxis:
 
 class Frame:
     def __init__(self, spec: Spec, target: Target) -> None:
-        self.b = b = Builder(target, KERNEL_SYMBOL, pointers=3, integers=2)
+        self.b = b = kernel_builder(target)
         parameters, arrays, self.scratch = b.pointers
-        self.words = ((parameters + 8 * index).load(I64) for index in itertools.count())
+        self.words = words_at(parameters)
         number, *scales = (word.view(F64) for word in itertools.islice(self.words, 5))
         self.extent, self.channels, first_index = itertools.islice(self.words, 3)
         self.batch = [BatchAxis(self.words) for _ in range(spec.batch_rank)]
