@@ -290,6 +290,17 @@ def test_a_large_scatter_takes_any_indices():
     assert not first.fault and last.is_retry and last.fault
 
 
+def test_a_sparse_gradient_is_added_again_if_its_values_meet():
+    dy = np.array([1, 2**-24, 2**-24], np.float32)
+    gradient = jax.jit(lambda indices: lj.max_pool_grad(dy, indices, (40,)))
+    for places, cells in [([7, 39, 0], dy), ([7, 7, 7], 1 + 2**-23)]:
+        expected = np.zeros(40, np.float32)
+        expected[places] = cells
+        assert_same(gradient(np.array(places, np.int32)), expected)
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="outside its own plane"):
+        gradient(np.array([7, 7, 40], np.int32)).block_until_ready()
+
+
 def test_an_index_is_not_narrowed_into_range():
     for indices in ([1, 2**32 + 2], np.array([1, 2**32 + 2], np.uint64)):
         with pytest.raises(ValueError, match=r"indices holds 4294967298.*jax_enable_x64"):

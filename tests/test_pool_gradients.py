@@ -169,3 +169,11 @@ def test_a_few_values_in_large_planes_are_added_widely_if_they_meet(dtype, axes)
         assert dx.tobytes() == expected.tobytes()
     with pytest.raises(IndexError, match="outside"):
         lw.max_pool_grad(arranged(dy), indices + 70, expected.shape, axes=axes)
+
+
+def test_the_assembly_is_that_of_the_kernel_that_runs_first():
+    def widens(length):
+        specs = lw.TensorSpec((8,), "float32"), lw.TensorSpec((8,), "int64")
+        return "cvtss2sd" in lw.plan("max_pool_grad", *specs, shape=(length,)).assembly("avx2")
+
+    assert widens(16) and not widens(800)

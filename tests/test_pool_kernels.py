@@ -248,3 +248,16 @@ def test_bfloat16_sums_that_keep_even_and_odd_lanes_apart(kernel, shape, stride,
     with only(kernel, target):
         result = lw.avg_pool(guarded(x, at_end=True), **keywords)
     assert_matches_reference("avg_pool", x, result, **keywords)
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+def test_a_carried_column_hides_no_nan_at_the_ends_of_a_line_or_of_its_segments(padding):
+    x = np.random.default_rng(0).random((3, 8400), np.float32)
+    window = {"size": 3, "stride": 2, "padding": [0, padding]}
+    with only("pool_rows", TARGETS[1]):
+        for column in (*range(40), *range(4170, 4250), *range(8360, 8400)):
+            holed = x.copy()
+            holed[column % 3, column] = np.nan
+            line = np.pad(holed.max(axis=0), padding)
+            expected = np.lib.stride_tricks.sliding_window_view(line, 3)[::2].max(axis=1)
+            assert_same(lw.max_pool(holed, **window)[0], expected)

@@ -27,11 +27,11 @@ def bind(request: Request) -> Binding | None:
     assert isinstance(operation, Indexed) and result
     if not (launch := configure(operation, result, request.target)):
         return None
+    is_sparse = is_sparse_sum(operation, result)
+    hopeful = configure(operation, result, request.target, "place") if is_sparse else None
 
     def load() -> Runner:
-        if is_sparse_sum(operation, result) and (
-            hopeful := configure(operation, result, request.target, "place")
-        ):
+        if hopeful:
             return until_one_succeeds(lambda: launcher.prepare(hopeful, request.alone), load_exact)
         return load_exact()
 
@@ -58,8 +58,9 @@ def bind(request: Request) -> Binding | None:
 
         return check
 
+    first = hopeful or launch
     return Binding(
-        (launch.recipe,), load, load_check=None if operation.skips_invalid else load_check
+        (first.recipe,), load, load_check=None if operation.skips_invalid else load_check
     )
 
 
