@@ -90,6 +90,12 @@ def test_a_bad_option_is_explained(options, complaint):
     assert os.listdir() == ["in.npy"]
 
 
+@pytest.mark.parametrize("axes", ["''", "1,"])
+def test_an_empty_name_is_no_axis(axes):
+    status, _, errors = run(f"pool in.npy out.npy --axes {axes}")
+    assert status == 2 and "numbers or names of axes" in errors
+
+
 def test_missing_files_and_folders_are_named():
     assert "gone.npy: No such file" in fails("pool gone.npy out.npy")
     assert "there is no folder" in fails("pool in.npy nowhere/out.npy")

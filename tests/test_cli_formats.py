@@ -6,6 +6,7 @@ import struct
 import zlib
 from pathlib import Path
 
+import imagecodecs
 import numcodecs
 import numpy as np
 import PIL.Image
@@ -409,3 +410,57 @@ def test_colours_are_mixed_only_on_request():
     assert "holds channels" in fails("pyramid in.png out.zarr --factor 1,2,2")
     assert_same(result("in.png", "--size 2,2,1"), pooled(PHOTO, (2, 2, 1)))
     assert_same(result("in.png", "--size 3 --axes c"), PHOTO.max(2, keepdims=True))
+
+
+def test_the_separate_bands_of_a_raster_stay_in_one_page():
+    tifffile.imwrite("in.tif", VOLUME, photometric="minisblack", planarconfig="separate")
+    succeeds("pool in.tif out.tif")
+    with tifffile.TiffFile("out.tif") as file:
+        (page,) = file.pages
+        assert_same(page.asarray(), pooled(VOLUME, (1, 2, 2)))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "text"),
+    [("float32", "-3.4028234663852886e+38"), ("int16", "32767"), ("int16", "-9999")],
+)
+def test_a_tile_that_is_not_stored_has_the_no_data_value(dtype, text):
+    x = noise((16, 32), dtype)
+    x[:, 16:] = float(text)
+    tags = {"tile": (16, 16), "extratags": [("GDAL_NODATA", "s", 0, text)]}
+    tifffile.imwrite("in.tif", iter([x[:, :16], None]), shape=x.shape, dtype=dtype, **tags)
+    assert_same(result("in.tif", "--size 1"), x)
+
+
+@pytest.mark.parametrize("gaps", ["none", "one band", "shared", "by band"])
+def test_the_masks_of_lerc_are_nan(gaps):
+    x = noise((5, 7) if gaps == "one band" else (5, 7, 3), "float32")
+    if gaps != "none":
+        x[(1, 2, 0) if gaps == "by band" else (1, 2)] = np.nan
+    stored = np.moveaxis(x, -1, 0).copy() if gaps == "by band" else x
+    masks = ~np.isnan(stored[..., 0] if gaps in ("none", "shared") else stored)
+    strip = imagecodecs.lerc_encode(np.nan_to_num(stored), masks=masks, planar=gaps == "by band")
+    tags = {"compression": "lerc", "photometric": "rgb" if x.ndim == 3 else None}
+    tifffile.imwrite("in.tif", iter([strip]), shape=x.shape, dtype=x.dtype, **tags)
+    assert_same(result("in.tif", "--size 1"), x)
+
+
+def test_pages_are_never_given_each_others_palette():
+    first, other = palette_picture(), palette_picture()
+    first.save("alike.tif", save_all=True, append_images=[other])
+    assert_same(result("alike.tif", "--axes 1,2")[1], pooled(PALETTE[LABELS], (2, 2, 1)))
+    other.putpalette(PALETTE[::-1].tobytes())
+    first.save("in.tif", save_all=True, append_images=[other])
+    assert "different palettes" in fails("pool in.tif out.npy --axes 1,2")
+
+
+def test_the_display_colours_of_an_ome_tiff_are_no_palette():
+    green = np.outer([0, 257, 0], np.arange(256)).astype("uint16")
+    x = noise((2, 9, 11))
+    tifffile.imwrite("in.ome.tif", x, colormap=green, metadata={"axes": "CYX"})
+    assert_same(result("in.ome.tif"), pooled(x, (1, 2, 2)))
+
+
+def test_time_is_never_written_as_the_columns_of_an_ome_tiff():
+    zarr.create_array("in.zarr", data=VOLUME, dimension_names=["y", "x", "time"])
+    assert "rows and columns last, not y, x, time" in fails("pool in.zarr out.ome.tif")

@@ -27,6 +27,8 @@ def padding(text: str) -> Any:
 def axes(text: str) -> tuple[int | str, ...]:
     """`1,2`, `-2,-1` or `y,x`."""
     entries = [entry.strip() for entry in text.split(",")]
+    if not all(entries):  # An empty name would match the first axis that has none.
+        raise ValueError(f"{text!r} must be numbers or names of axes, such as 1,2 or y,x")
     return tuple(int(e) if e.removeprefix("-").isdecimal() else e for e in entries)
 
 

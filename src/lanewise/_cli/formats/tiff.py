@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -40,12 +41,16 @@ def read(path: Path, series: int | None = None) -> Image:
             scale, unit = sizes.get(letter, (None, None))
             if scale and 0 < float(scale) < math.inf:
                 axes[index] = axes[index]._replace(scale=float(scale), unit=units.name_of(unit))
-        # ImageJ stores any channel's display colours as a palette, but its cells are intensities.
-        palette = None if file.is_imagej and _is_ramp(page.colormap) else _palette(page)
+        # Microscopy stores a channel's display colours as a palette, but its cells are intensities.
+        is_intensity = (file.is_imagej or file.is_ome) and _is_ramp(page.colormap)
+        palette = None if is_intensity else _palette(page)
+        if palette is not None:
+            _require_one_palette(stack)
         extras = {
             "bilevel": cells.dtype == bool,
             "photometric": page.photometric,
             "extrasamples": page.extrasamples,
+            "planar": "SYX" in stack.letters,
             "orientation": page.tags.valueof("Orientation"),
         }
         return Image.of(
@@ -67,6 +72,11 @@ def create(
     axes, shape, dtype = described.axes, described.shape, described.dtype
     letters = _letters(described)
     fits_ome = dtype.name in _OME_DTYPES and len(set(letters) & set(_OME_LETTERS)) == len(letters)
+    if any(axes[letters.rindex(letter)].kind not in ("space", "unknown") for letter in "YX"):
+        if as_ome:
+            names = ", ".join(axis.name or "unnamed" for axis in axes)
+            raise ValueError(f"OME-TIFF needs rows and columns last, not {names}; write .ome.zarr")
+        fits_ome = False
     if as_ome and not fits_ome:
         raise ValueError(
             f"OME-TIFF cannot hold {dtype} with axes {letters}; "
@@ -152,13 +162,22 @@ def _palette(page: Any) -> Block | None:
     return table.astype(np.uint8, order="C")
 
 
+def _require_one_palette(stack: tiff_pages.Stack) -> None:
+    for page in itertools.chain.from_iterable(stack.parts):
+        if page.is_virtual:  # It has no tags of its own.
+            continue
+        if not np.array_equal(page.aspage().colormap, stack.page.colormap):
+            raise ValueError("its pages have different palettes; save it as RGB")
+
+
 def _letters(described: Description) -> str:
     """A page is the last two axes, with any colours that come just after or before them."""
     ndim, colours = len(described.shape), described.colour_axis
+    has_samples = described.colours in ("rgb", "cmyk", "other") or described.extras.get("planar")
     page = "YX"
     if ndim > 2 and colours == ndim - 1:
         page = "YXS"
-    elif colours == ndim - 3 and described.colours in ("rgb", "cmyk", "other"):
+    elif colours == ndim - 3 and has_samples:
         page = "SYX"
     letters = {"space": "Z", "time": "T", "channel": "C"}
     return "".join(letters.get(axis.kind, "Q") for axis in described.axes[: -len(page)]) + page

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import imagecodecs  # noqa: F401  Without it, tifffile would blame the file for its compression.
+import imagecodecs
 import numpy as np
 import tifffile
 
@@ -185,9 +185,30 @@ def _pages(stack: Stack) -> list[_Page]:
         decode = functools.partial(
             key.decode, jpegtables=page.jpegtables, jpegheader=key.jpegheader
         )
+        if key.compression == tifffile.COMPRESSION.LERC and key.dtype.kind == "f":
+            decode = functools.partial(_decode_lerc, decode)
         place = (page.parent.filehandle.path, page.dataoffsets, page.databytecounts)
-        pages.append(_Page(*place, key.shaped, _segment(key), decode, key.nodata))
+        pages.append(_Page(*place, key.shaped, _segment(key), decode, _no_data(key)))
     return pages
+
+
+def _decode_lerc(decode: Any, content: bytes, index: int) -> Any:
+    """LERC stores NaN as a mask, which tifffile ignores."""
+    cells, is_number = imagecodecs.lerc_decode(content, masks=True)
+    if is_number is None:
+        return decode(content, index)
+    cells[~is_number] = np.nan
+    if is_number.ndim == 3:  # Samples that each have a mask are stored one after another.
+        cells = np.moveaxis(cells, 0, -1)
+    return (np.atleast_3d(cells)[np.newaxis],)
+
+
+def _no_data(page: Any) -> Any:
+    """tifffile gives 0 for such common values as the lowest float32, or 32767 in int16."""
+    if (text := page.tags.valueof("GDAL_NODATA")) and page.dtype.kind != "b":
+        with contextlib.suppress(ValueError, OverflowError):
+            return page.dtype.type(text)
+    return page.nodata
 
 
 def _segment(page: Any) -> Shape:
