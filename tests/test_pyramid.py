@@ -127,7 +127,6 @@ SOURCES = {
     "copy of a map": lambda folder: ~saved(~VOLUME, folder),
     "copy-on-write map": changed_in_memory,
     "unlinked map": unlinked,
-    "Variable": lambda _: xr.Variable(("z", "y", "x"), da.from_array(VOLUME, 8)),
     "Zarr 2": lambda folder: zarr.create_array(
         folder, data=VOLUME, chunks=(3, 7, 7), zarr_format=2
     ),

@@ -12,6 +12,7 @@ from processes import run
 from samples import SAMPLES, parts
 
 import lanewise as lw
+from lanewise.dask import pyramid
 
 NCHW = {name: sample for name, sample in SAMPLES.items() if name.endswith("NCHW")}
 
@@ -58,6 +59,31 @@ def test_pooling_by_name_equals_coarsen(field):
     expected = field.coarsen(x=2, time=2, y=3, boundary="pad").max(keep_attrs=True)
     xr.testing.assert_identical(result, expected)
     assert result.y.values.tolist() == [10, 40, 60] and result.y.attrs == {"units": "m"}
+
+
+def test_a_variable_stays_lazy_and_a_variable(field):
+    calls = [
+        lambda x: [lw.max_pool(x, {"y": 2})],
+        lambda x: lw.max_pool(x, {"y": 2}, return_indices=True),
+        lambda x: lw.split(lw.concat([x, x], "y"), parts=2, axis="y"),
+        lambda x: pyramid(x, {"y": 2}, 2, "max"),
+    ]
+    for call in calls:
+        with no_computing():
+            results, expected = call(field.variable), call(field)
+        assert type(results) is type(expected)
+        for ours, theirs in zip(results, expected, strict=True):
+            assert type(ours) is xr.Variable and ours.chunks == theirs.chunks
+            xr.testing.assert_identical(ours, theirs.variable)
+    xr.testing.assert_identical(lw.relu_grad(field.variable, field).y, field.y)
+    assert lw.max_pool(field.coords.variables["y"], 2).values.tolist() == [10, 30, 50]
+
+
+def test_a_spec_describes_a_lazy_array_without_computing_it():
+    x = xr.DataArray(da.zeros((4, 6), dtype="uint16", chunks=3))
+    with no_computing():
+        for lazy in (x.data, x.variable, x):
+            assert lw.TensorSpec.of(lazy) == lw.TensorSpec((4, 6), "uint16")
 
 
 def test_every_per_axis_argument_takes_a_dict(field):
@@ -219,6 +245,7 @@ def test_out_is_written_when_the_data_is_in_memory():
         (lambda x: lw.max_pool(x, {"y": 2}, axes=("y", "y")), ValueError, "each once"),
         (lambda x: lw.split(x, parts=2, axis="z"), ValueError, "axis='z'"),
         (lambda x: lw.relu_grad(x, x.T), ValueError, "x has dimensions .* transpose"),
+        (lambda x: lw.relu_grad(x, x.T.variable), ValueError, "x has dimensions .* transpose"),
         (lambda x: lw.relu_grad(x, x[::-1]), ValueError, "x has other coordinates than dy"),
         (lambda x: lw.concat([x, x[::-1]], "x"), ValueError, r"arrays\[1\] has other coordinates"),
         (lambda x: lw.max_pool(x.to_dataset(), 2), ValueError, "name the pooled ones"),

@@ -6,21 +6,18 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-try:
-    import dask.array  # noqa: F401
-except ImportError as error:
-    raise ImportError(
-        'lanewise.dask needs Dask; in the checkout of lanewise, run: pip install ".[dask]"'
-    ) from error
+from lanewise._core.extras import require
 
-from lanewise._chunked import edges, graph, names, sources
-from lanewise._chunked.route import is_labelled
-from lanewise._core.geometry import sliding
-from lanewise._core.lazy import no_fork
-from lanewise._ops import checks
-from lanewise._ops.aliases import Ints
-from lanewise._ops.windows import positive_per_axis
-from lanewise._plan.calls import OPERATORS
+require("dask.array", "dask", needed_by="lanewise.dask")
+
+from lanewise._chunked import edges, graph, names, sources  # noqa: E402
+from lanewise._chunked.route import is_labelled  # noqa: E402
+from lanewise._core.geometry import sliding  # noqa: E402
+from lanewise._core.lazy import no_fork  # noqa: E402
+from lanewise._ops import checks  # noqa: E402
+from lanewise._ops.aliases import Ints  # noqa: E402
+from lanewise._ops.windows import positive_per_axis  # noqa: E402
+from lanewise._plan.calls import OPERATORS  # noqa: E402
 
 __all__ = ["pyramid"]
 _METHODS = ("avg", "max", "mode")
@@ -37,7 +34,7 @@ def pyramid(
 ) -> list[Any]:
     """Returns a list of lazy levels: `x`, and then each pooled from the one before.
 
-    `x` is a Dask, NumPy, memory-mapped or Zarr array, or a DataArray, which gives DataArrays.
+    `x` is a Dask, NumPy, memory-mapped or Zarr array, or an xarray one, which gives its kind.
     `factor` is an int, or one for each pooled axis. With neither `axes` nor `layout`, an array of
     up to three axes is pooled along all. `levels` counts `x`; by default they go on until every
     pooled axis has one cell.
@@ -92,6 +89,9 @@ def _regrouped(level: Any, before: Any, source: Any, pooled: Iterable[int]) -> A
 
 
 def _labelled(x: Any, levels: Sequence[Any], factors: Mapping[int, int]) -> list[Any]:
+    if not hasattr(x, "coords"):
+        variable = type(x.to_base_variable())
+        return [variable(x.dims, level, x.attrs) for level in levels]
     with no_fork:
         from lanewise._chunked import coordinates
 

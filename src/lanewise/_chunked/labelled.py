@@ -20,14 +20,19 @@ from lanewise._core.pooling import Pooling
 from lanewise._core.spreading import Spreading
 from lanewise._plan.calls import OPERATORS, call_many
 
+_WITH_DIMS = (xr.DataArray, xr.Variable)
+
 
 def call(name: str, inputs: Sequence[Any], out: Any, keywords: dict[str, Any]) -> Any:
     if any(isinstance(x, xr.Dataset) for x in inputs):
         return _call_dataset(name, inputs, out, keywords)
+    if not any(isinstance(x, xr.DataArray) for x in inputs):
+        return _call_variables(name, inputs, out, keywords)
     array_name = OPERATORS[name].array_name
-    labelled = {array_name(n): x for n, x in enumerate(inputs) if isinstance(x, xr.DataArray)}
+    with_dims = {array_name(n): x for n, x in enumerate(inputs) if isinstance(x, _WITH_DIMS)}
+    _require_same_dims(with_dims)
+    labelled = {key: x for key, x in with_dims.items() if isinstance(x, xr.DataArray)}
     model = next(iter(labelled.values()))
-    _require_same_dims(labelled)
     keywords = names.numbered(keywords, model.sizes)
     data = [_data(x) for x in inputs]
     shaped = [_shaped(x, array_name(number)) for number, x in enumerate(data)]
@@ -90,6 +95,19 @@ def _joined_coordinates(pieces: Sequence[Any], model: Any, dim: Hashable) -> Any
     return coordinates.without(model.drop_vars(differing).coords, {dim}).assign(joined)
 
 
+def _call_variables(name: str, inputs: Sequence[Any], out: Any, keywords: dict[str, Any]) -> Any:
+    """Where no DataArray takes part, the results are Variables."""
+    wrapped = [
+        xr.DataArray(x.to_base_variable()) if isinstance(x, xr.Variable) else x for x in inputs
+    ]
+    results = call(name, wrapped, out, keywords)
+    if out is not None:
+        return results
+    if isinstance(results, xr.DataArray):
+        return results.variable
+    return type(results)(result.variable for result in results)
+
+
 def _call_dataset(name: str, inputs: Sequence[Any], out: Any, keywords: dict[str, Any]) -> Any:
     """Variables with none of the pooled dimensions are kept as they are."""
     is_simple = OPERATORS[name].array_names == ("x",) and name != "split"
@@ -125,7 +143,7 @@ def _call_dataset(name: str, inputs: Sequence[Any], out: Any, keywords: dict[str
 
 
 def _data(value: Any) -> Any:
-    return value.data if isinstance(value, xr.DataArray) else value
+    return value.data if isinstance(value, _WITH_DIMS) else value
 
 
 def _shaped(value: Any, name: str) -> Any:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
+from lanewise._core.arrays import XARRAY_TYPES, is_instance
 from lanewise._core.lazy import no_fork
 from lanewise._plan.calls import OPERATORS
 
@@ -24,5 +24,4 @@ def call(name: str, inputs: Sequence[Any], out: Any, arguments: tuple[Any, ...])
 
 
 def is_labelled(value: object) -> bool:
-    xarray = sys.modules.get("xarray")
-    return xarray is not None and isinstance(value, xarray.DataArray | xarray.Dataset)
+    return any(is_instance(value, *place) for place in XARRAY_TYPES)

@@ -51,8 +51,6 @@ def readable(x: Any, name: str) -> Any:
         raise TypeError(f'{name} is a {type(x).__name__}; pass one of its arrays, as {name}["0"]')
     if _is_stored(x):
         return x
-    if isinstance(data := getattr(x, "data", None), da.Array):
-        return checked(data, name)
     return arrays.view(x, name)[0]
 
 

@@ -19,7 +19,8 @@ from lanewise._core.layout import Layout, Region, dense
 
 Array: TypeAlias = np.ndarray[Any, Any]
 _BYTE = np.dtype(np.uint8)
-_DEFERRED_TYPES = (("dask.array", "Array"), *(("xarray", n) for n in ("DataArray", "Dataset")))
+XARRAY_TYPES = (("xarray", "DataArray"), ("xarray", "Dataset"), ("xarray", "Variable"))
+_DEFERRED_TYPES = (("dask.array", "Array"), *XARRAY_TYPES)
 _CACHE_LINE, _ALIGNED_FROM = 64, 64 << 10
 # Reading an ndarray's first field is several times quicker than any other way to its address.
 _word_at, _DATA_POINTER = ctypes.c_size_t.from_address, object.__basicsize__
