@@ -273,3 +273,8 @@ def test_xarray_needs_no_dask_and_the_missing_extra_is_named():
         """
     )
     assert 'pip install ".[dask]"' in message
+
+
+def test_a_spec_of_an_array_in_memory_has_its_strides():
+    turned = xr.DataArray(np.ones((4, 6))).T
+    assert lw.TensorSpec.of(turned) == lw.TensorSpec.of(turned.values)

@@ -60,7 +60,8 @@ class TensorSpec:
         except arrays.Deferred:
             if not hasattr(array, "dtype"):
                 raise TypeError("array is an xarray Dataset; pass one of its variables") from None
-            return cls(array.shape, array.dtype)
+            is_lazy = array.chunks is not None
+            return cls(array.shape, array.dtype) if is_lazy else cls.of(array.data)
         except arrays.OnGpu:
             with no_fork:
                 from lanewise._core.gpu_arrays import layout_of as gpu_layout_of

@@ -11,21 +11,20 @@ from lanewise._core.dtypes import I64, U64, integer
 from lanewise._core.target import Target
 from lanewise._cpu.mode.sizing import SLOT_BYTES, Compared, Spec
 from lanewise._cpu.pooling.generators.frame import PooledAxis
-from lanewise._cpu.tasks import tiles, walk
-from lanewise._ir import Builder, Pointer, Value, Variable, convert, maximum, minimum, pick, select
+from lanewise._cpu.tasks import kernel_builder, tiles, walk, words_at
+from lanewise._ir import Pointer, Value, Variable, convert, maximum, minimum, pick, select
 from lanewise._ir.interleaved import has_interleaved_access, load_dealt
 from lanewise._ir.shuffle import inverse, shuffle_block
 from lanewise._math.labels import commonest, key_of, label_of
-from lanewise._runtime.recipe import KERNEL_SYMBOL
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # Multiplying by it spreads neighbouring labels evenly.
 _PREFETCH_BYTES = 2048
 
 
 def generate(spec: Spec, target: Target) -> Any:
-    b = Builder(target, KERNEL_SYMBOL, pointers=3, integers=2)
+    b = kernel_builder(target)
     parameters, arrays, scratch = b.pointers
-    words = ((parameters + 8 * index).load(I64) for index in itertools.count())
+    words = words_at(parameters)
     slot_bits, segment, inside_start, inside_stop = itertools.islice(words, 4)
     axes = [PooledAxis(words) for _ in spec.is_pooled]
     offsets = list(itertools.islice(words, spec.compared.lines if spec.compared else 0))
