@@ -170,6 +170,36 @@ def test_a_write_in_place_is_noticed_by_a_graph_that_saved_the_tensor():
         product.sum().backward()
 
 
+def test_an_inference_tensor_is_written_only_in_inference_mode():
+    with torch.inference_mode(), kernels_run() as runs:
+        x = lt.relu(input_of("relu"), inplace=True)
+    assert runs
+    with pytest.raises(RuntimeError, match="outside InferenceMode"):
+        lt.relu(x, inplace=True)
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "eps", "x", "expected"),
+    [
+        (torch.float32, 1e-8, 1.0, 0.0),
+        (torch.float32, 0.1, torch.nan, torch.nan),
+        (torch.float32, 0.6, torch.nan, torch.nan),
+        (torch.float32, None, -0.0, torch.inf),
+        (torch.float64, 0.1, 0.9, 0.0),
+        (torch.bfloat16, 1e-6, 1.0, 0.0),
+        (torch.bfloat16, 0.2501, 0.25, 0.0),
+    ],
+    ids=str,
+)
+def test_logit_s_gradient_at_the_edges_is_the_same_in_a_graph(
+    dtype, eps, x, expected, create_graph
+):
+    x = torch.tensor([x, 0.5], dtype=dtype, requires_grad=True)
+    (dx,) = torch.autograd.grad(lt.logit(x, eps).sum(), x, create_graph=create_graph)
+    assert_alike(dx[0], torch.tensor(expected, dtype=dtype))
+
+
 def test_out_and_what_only_pytorch_has_kernels_for():
     x, out = input_of("cos"), torch.empty(0)
     assert lt.cos(x, out=out) is out and torch.equal(out, x.cos())

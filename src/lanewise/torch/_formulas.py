@@ -20,10 +20,13 @@ def _mish_grad(dy: Any, x: Any) -> Any:
 
 
 def _logit_grad(dy: Any, x: Any, eps: float | None = None) -> Any:
+    """It clamps the cells that the forward's kernel does, so `1 - eps` must not be rounded."""
     edge, outside = (0.0, math.nan) if eps is None or eps < 0 else (eps, 0.0)
-    is_inside = (x >= edge) & (x <= 1 - edge)
-    # Dividing by the 0 of a clamped cell would put NaN in the next derivative.
-    return torch.where(is_inside, dy / torch.where(is_inside, x * (1 - x), 1.0), outside)
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    is_outside = torch.minimum(wide, 1 - wide) < edge
+    # Dividing by the 0 of a clamped cell would put NaN in the next derivative. Adding 0 ends -0.
+    divisor = torch.where(is_outside, 1.0, wide * (1 - wide) + 0.0)
+    return torch.where(is_outside, outside, dy / divisor).to(dy.dtype)
 
 
 def _max_unpool_grad(dy: Any, indices: Any, rank: int) -> Any:

@@ -63,6 +63,8 @@ def _define(
 
     def by_kernel(keys: Any, *arguments: Any) -> Any:
         plan, tensors = route.find(arguments)
+        if is_in_place and tensors[0].is_inference() and not torch.is_inference_mode_enabled():
+            plan = None  # For PyTorch to refuse.
         if plan is None or (result := plan.run(tensors)) is None:
             result = by_twin(keys, *arguments)
         if is_in_place:
