@@ -160,6 +160,16 @@ def test_threadpoolctl_limits_the_threads_from_the_first_call(order):
     assert printed.splitlines() == ["1 0", "3 2", "3 True", "SourceFileLoader"]
 
 
+def test_threadpoolctl_imports_past_a_finder_of_the_old_protocol():
+    code = """
+        import sys, types
+        sys.meta_path.insert(0, types.SimpleNamespace(find_module=lambda *_: None))
+        import lanewise, threadpoolctl
+        print(*(each["user_api"] for each in threadpoolctl.threadpool_info()))
+    """
+    assert "lanewise" in run(code, prelude="").split()
+
+
 def test_importing_and_calling_import_no_framework():
     code = """
         import sys

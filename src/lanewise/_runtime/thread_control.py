@@ -50,6 +50,8 @@ class _ImportWatcher:
         if name != _NAME:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if not hasattr(finder, "find_spec"):  # Python 3.11 still allows the old protocol.
+                continue
             spec: Any = finder.find_spec(name, path, target)
             if spec is not None:
                 if hasattr(spec.loader, "exec_module"):
