@@ -6,6 +6,7 @@ import pickle
 import re
 import shutil
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
@@ -102,6 +103,23 @@ def test_a_graph_captures_all_but_the_calls_that_need_the_host(gpu):
     assert {event.what for event in gpu.driver.events} == {"load"}
     captured = asked(gpu, lambda: lw.max_unpool(x, indices, (64,), invalid="skip"))
     assert captured == [("launch", 0, 64)]
+
+
+@pytest.mark.parametrize("capturing", [set(), {64}], ids=["run", "captured"])
+def test_a_graph_keeps_the_temporary_memory_that_cupy_would_reuse(gpu, capturing):
+    long, x = gpu.put(np.ones(1 << 16, np.float32)), gpu.put(X)
+    gpu.driver.thread.streams[0], gpu.driver.capturing = 64, capturing
+    made, make = [], gpu.cupy.ndarray.__init__
+
+    def record(array, *arguments):
+        make(array, *arguments)
+        made.append(weakref.ref(array))
+
+    mean, source, shifted = gpu.put(X[:1]), x[:60], x[4:]
+    with mock.patch.object(gpu.cupy.ndarray, "__init__", record):
+        lw.global_avg_pool(long, out=mean)  # Several blocks meet in scratch.
+        lw.relu(source, out=shifted)  # The result is made apart, and then copied.
+    assert [array() is not None for array in made] == [bool(capturing)] * 2
 
 
 def test_another_librarys_array_is_ordered_by_dlpack_and_waited_for(gpu):

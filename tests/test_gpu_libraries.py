@@ -77,6 +77,15 @@ def test_a_tensor_keeps_its_gradients_its_sign_and_its_version(torch):
             lw.relu(out)
 
 
+def test_a_negated_tensor_keeps_its_sign_beside_another_librarys_array(torch):
+    negated = torch.disguise(torch._neg_view(torch.tensor(X)))
+    export = torch.Tensor.__dlpack__
+    on_host = mock.patch.object(torch.Tensor, "__dlpack__", lambda x, stream: export(x))
+    with stand_in() as gpu, on_host:
+        both = lw.concat([gpu.put(X, ordinal=1), negated])
+        assert gpu.get(both).tolist() == [*X, *-X]
+
+
 def test_the_tests_for_a_real_gpu_carry_arrays_there_and_back(torch):
     x = np.arange(240, dtype=np.float16).reshape(4, 6, 10)
     with (

@@ -27,9 +27,9 @@ LEGACY_STREAM = 1
 
 
 class Library(ABC):
-    name: str
     must_wait = False  # Whether it has no stream in whose order to leave the work.
     keeps_order = True  # Whether results can have their axes in any order in memory.
+    knows_graphs = False  # Whether memory that is freed during a capture is kept for the graph.
 
     @property
     def has_64_bits(self) -> bool:
@@ -56,6 +56,10 @@ class Library(ABC):
         """Refuses an array that must not be written."""
         return
 
+    def resolved(self, array: Any) -> Any:
+        """One whose memory holds its values."""
+        return array
+
     def scratch(self, queue: Queue, size: int) -> tuple[Any, int]:
         return _scratch_allocator(self, queue[1], size)()
 
@@ -63,7 +67,7 @@ class Library(ABC):
 class Exchanged(Library):
     """Any producer of DLPack. It cannot be asked for memory."""
 
-    name, must_wait = "DLPack", True
+    must_wait = True
 
     def ordinal(self, array: Any) -> int | None:
         kind, ordinal = array.__dlpack_device__()
@@ -93,7 +97,7 @@ class Exchanged(Library):
 
 
 class _Torch(Library):
-    name = "PyTorch"
+    knows_graphs = True
 
     def __init__(self) -> None:
         self.torch = torch = sys.modules["torch"]
@@ -112,8 +116,7 @@ class _Torch(Library):
     def view(self, array: Any, name: str, stream: int) -> View:
         if array.requires_grad:
             arrays.refuse_gradients(True, name)
-        if array.is_neg() or array.is_conj():
-            array = array.resolve_conj().resolve_neg()
+        array = self.resolved(array)
         try:
             address, key = array.data_ptr(), (array.shape, array.stride(), array.dtype)
         except RuntimeError as error:
@@ -144,10 +147,11 @@ class _Torch(Library):
     def prepare_to_write(self, array: Any, name: str) -> None:
         arrays.prepare_torch_output(array, name)
 
+    def resolved(self, array: Any) -> Any:
+        return array.resolve_conj().resolve_neg() if array.is_neg() or array.is_conj() else array
+
 
 class _CuPy(Library):
-    name = "CuPy"
-
     def __init__(self) -> None:
         self.cupy = sys.modules["cupy"]
 
@@ -184,7 +188,7 @@ class _CuPy(Library):
 class _Jax(Exchanged):
     """JAX lends no stream, so DLPack orders the work after JAX's, and the call waits for it."""
 
-    name, keeps_order = "JAX", False
+    keeps_order = False
 
     def __init__(self) -> None:
         self.jax = sys.modules["jax"]

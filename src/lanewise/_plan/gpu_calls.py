@@ -13,7 +13,7 @@ from lanewise._cuda import elementwise
 from lanewise._cuda.buffers import Buffer
 from lanewise._plan.executable import Bound, Executable, edges
 from lanewise._runtime.grid import Work
-from lanewise._runtime.program import Program, wait_for
+from lanewise._runtime.program import Program, keep_if_captured, wait_for
 
 _MOST_BINDINGS = 16
 
@@ -76,7 +76,8 @@ class Operands:
         if is_written:
             owner.prepare_to_write(value, name)
         if owner is not library:
-            owner, self.is_mixed = EXCHANGED, True
+            # PyTorch exports a lazily negated tensor without its sign.
+            value, owner, self.is_mixed = owner.resolved(value), EXCHANGED, True
         address, key, held = owner.view(value, name, stream)
         self.addresses.append(address)
         self.keys.append(key)
@@ -108,8 +109,9 @@ class GpuExecutable(Executable):
         allocators, dense_layouts, bound = self.fresh(operands.queue)
         targets = operands.addresses[count:]
         del operands.addresses[count:], operands.arrays[count:]
-        operands.allocate(allocators)
+        temporaries = operands.allocate(allocators)
         run(bound, operands)
+        keep_if_captured(operands.queue, temporaries)
         self._copy(dense_layouts, layouts)(operands.queue, [*operands.addresses[count:], *targets])
         operands.finish()
         return out

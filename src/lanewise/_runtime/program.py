@@ -5,15 +5,14 @@ from __future__ import annotations
 import functools
 import operator
 import struct
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
-from lanewise._runtime import driver
+from lanewise._core.gpu_arrays import LEGACY_STREAM, Queue
+from lanewise._runtime import driver, loader
 from lanewise._runtime.driver import Gpu
 from lanewise._runtime.grid import REPORT_BYTES, WIDEST, GridLaunch, Work
-
-if TYPE_CHECKING:
-    from lanewise._core.gpu_arrays import Queue
 
 _SCRATCH_GRAIN = 256
 _WAITS = 'it waits to check its indices; pass invalid="skip", or call it outside the graph'
@@ -56,7 +55,7 @@ class Program:
         library, ordinal, stream = queue
         if self._scratch_bytes:
             # Its library frees it in the order of the stream, or the call waits while holding it.
-            _held, scratch = library.scratch(queue, self._scratch_bytes)
+            held, scratch = library.scratch(queue, self._scratch_bytes)
             addresses = [*addresses, scratch]
         low_bits = functools.reduce(operator.or_, addresses, WIDEST)
         key = ordinal, low_bits & -low_bits
@@ -65,6 +64,8 @@ class Program:
         try:
             if self._needs_host and gpu.is_capturing(stream):
                 raise ValueError(f"a CUDA graph cannot capture this call: {self._needs_host}")
+            if self._scratch_bytes:
+                keep_if_captured(queue, held)
             if self._cleared:
                 gpu.clear(scratch, self._cleared, stream)
             for step, function in steps:
@@ -85,22 +86,33 @@ class Program:
 
     def _load(self, ordinal: int, alignment: int) -> tuple[Gpu, list[tuple[_Step, Any]]]:
         """Alignment changes only how wide a kernel's accesses are, and so not its results."""
-        gpu = driver.gpu(ordinal)
-        must_leave = gpu.enter()
-        try:
+        with _entered(ordinal) as gpu:
             steps = [(s, gpu.function(s.launch.recipe(gpu.target, alignment))) for s in self._steps]
-        finally:
-            if must_leave:
-                gpu.leave()
         return self._loaded.setdefault((ordinal, alignment), (gpu, steps))
 
 
 def wait_for(queue: Queue) -> None:
     _, ordinal, stream = queue
+    with _entered(ordinal) as gpu:
+        gpu.synchronize(stream)
+
+
+def keep_if_captured(queue: Queue, memory: object) -> None:
+    """CuPy would give it to another array, which every replay of the graph would then spoil."""
+    library, ordinal, stream = queue
+    if library.knows_graphs or stream == LEGACY_STREAM:  # Which cannot be captured.
+        return
+    with _entered(ordinal) as gpu:
+        if gpu.is_capturing(stream):
+            loader.keep_forever(memory)
+
+
+@contextmanager
+def _entered(ordinal: int) -> Iterator[Gpu]:
     gpu = driver.gpu(ordinal)
     must_leave = gpu.enter()
     try:
-        gpu.synchronize(stream)
+        yield gpu
     finally:
         if must_leave:
             gpu.leave()
