@@ -96,7 +96,8 @@ def install(driver, folder):
     command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", path, "-xc", "-"]
     subprocess.run(command, input=_SOURCE, text=True, check=True)
     addresses = {name.encode(): ctypes.cast(f, ctypes.c_void_p).value for name, f in _held.items()}
+    library = ctypes.CDLL(path)
+    # Version 12 of the bindings asks it for its own address, and goes on with the answer.
+    addresses[b"cuGetProcAddress"] = ctypes.cast(library.cuGetProcAddress_v2, ctypes.c_void_p).value
     find = _held["find"] = ctypes.CFUNCTYPE(ctypes.c_void_p, c_char_p)(addresses.get)
-    ctypes.c_void_p.in_dll(ctypes.CDLL(path), "find").value = ctypes.cast(
-        find, ctypes.c_void_p
-    ).value
+    ctypes.c_void_p.in_dll(library, "find").value = ctypes.cast(find, ctypes.c_void_p).value
