@@ -51,8 +51,8 @@ def main() -> str | None:
     for case in chosen:
         try:
             results.append(measure.measure(case, device, options.rounds, measure.time_on_gpu))
-        except (AssertionError, MemoryError, RuntimeError) as error:
-            failures.append(f"{case.name} failed: {error}")
+        except Exception as error:  # A peer has errors of its own, which must not lose the report.
+            failures.append(f"{case.name} failed: {error!r}")
         else:
             print(measure.row(results[-1]), flush=True)
         if cupy:  # Each library's pool would keep memory from the other.
