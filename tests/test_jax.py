@@ -386,7 +386,8 @@ def test_other_platforms_go_through_the_host():
     assert "callback" not in traced.lower().as_text()
     # JAX cannot lower a callback for a platform that is absent, so the rule is run on the CPU.
     call = StaticCall.of("max_pool", {"size": 2, "return_indices": True}, has_64_bits=False)
-    results = jax.jit(lambda x: _primitive.through_host(x, call=call))(x)
+    with pytest.warns(UserWarning, match="copies its arrays to the host"):
+        results = jax.jit(lambda x: _primitive.through_host(x, call=call))(x)
     assert_same(results, lw.max_pool(x, 2, return_indices=True, index_dtype="int32"))
 
 

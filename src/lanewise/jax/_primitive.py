@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -75,7 +76,11 @@ def _lower_for_cpu(context: Any, *operands: Any, call: StaticCall) -> Any:
 
 
 def through_host(*arrays: Any, call: StaticCall) -> Any:
-    """Other platforms copy to the host and back."""
+    warnings.warn(
+        "off the CPU, lanewise.jax copies its arrays to the host and back; outside jit, "
+        "the functions of lanewise itself run on an NVIDIA GPU with no copy",
+        stacklevel=2,
+    )
     operation = call.operation(*arrays)
     results = [jax.ShapeDtypeStruct(y.shape, y.dtype.to_numpy()) for y in operation.outputs]
     return jax.pure_callback(functools.partial(_on_host, operation), results, *arrays)
