@@ -76,8 +76,8 @@ def assembly_of(name, target):
 def hot_loops(name, target):
     loops = vector_loops(assembly_of(name, target))
     if plan_of(name).name == "activation":
-        # The other loop takes line ends and rare lanes, and never streams its results.
-        loops = [loop for loop in loops if any(re.match("stnp|vmovnt", i.name) for i in loop)]
+        # The other loop takes line ends and rare lanes, and prefetches nothing.
+        loops = [loop for loop in loops if any(re.match("prfm|prefetch", i.name) for i in loop)]
     assert loops, f"{name} has no vector loop"
     return loops
 

@@ -34,7 +34,8 @@ from lanewise._runtime.abi import CACHE_LINE
 
 _SHORTEST_ALIGNED = 512  # Below this many elements, a separate start costs more than it saves.
 _PREFETCH_BYTES = 2048  # Of the result. The hardware reads the inputs ahead well enough.
-_MANY_MASKS = ("asin", "atan")  # Four vectors of these need more than AVX-512's seven.
+# Four vectors of these need more masks or registers than AVX-512 has.
+_CROWDED_ON_AVX512 = ("asin", "asinh", "atan", "sinh", "tan")
 
 
 def generate(spec: Spec, target: Target) -> Any:
@@ -72,7 +73,7 @@ def _vectors_in_flight(spec: Spec, target: Target) -> int:
     traits = traits_of(spec.name)
     # NEON has no operands in memory, so a long formula's constants take half of its registers.
     is_crowded = target.arch == "aarch64" and traits.cost > 2
-    if is_crowded or (target.has_masks and spec.name in _MANY_MASKS):
+    if is_crowded or (target.has_masks and spec.name in _CROWDED_ON_AVX512):
         return 2
     return traits.unroll if len(spec.sources) == 1 else traits.grad_unroll
 

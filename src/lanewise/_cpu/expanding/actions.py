@@ -157,7 +157,11 @@ class Winners(Action):
     def cell(self, terms: Sequence[Term], origin: Value, offset: Value) -> Value:
         hits = [((index - origin).fenced().equals(offset), value) for (value, index), _ in terms]
         for is_hit, _ in [] if self.spec.is_staged else hits:
-            self._strays.value += select(is_hit, offset.constant(-1), 0)
+            strays = self._strays.value
+            if self.b.target.has_masks:  # The fence keeps it one masked instruction.
+                self._strays.value = select(is_hit, (strays - 1).fenced(), strays)
+            else:
+                self._strays.value = strays + select(is_hit, strays.constant(-1), 0)
         if self.kind == "store":
             cell = convert(self.number, integer(self.dtype.bits, signed=False))
             for is_hit, value in hits:
