@@ -73,7 +73,9 @@ def _define(
 
     def by_gpu_kernel(keys: Any, *arguments: Any) -> Any:
         devices = {tensor.device for tensor in route.separate(arguments)[0]}
-        return (by_kernel if len(devices) == 1 and not torch.version.hip else by_twin)(keys, *arguments)
+        return (by_kernel if len(devices) == 1 and not torch.version.hip else by_twin)(
+            keys, *arguments
+        )
 
     def by_autograd(keys: Any, *arguments: Any) -> Any:
         tensors, _ = route.separate(arguments)

@@ -23,13 +23,15 @@ from lanewise._ir import (
     Variable,
     convert,
     finish_streaming,
+    in_step,
+    join,
     minimum,
     select,
     split,
     stream,
     translate,
 )
-from lanewise._math.activations import Cases, evaluate, formula
+from lanewise._math.activations import Cases, Formula, Halves, evaluate, formula
 from lanewise._runtime.abi import CACHE_LINE
 
 _SHORTEST_ALIGNED = 512  # Below this many elements, a separate start costs more than it saves.
@@ -129,12 +131,27 @@ class _Lines:
                 place.store(value)
             done.value += self.wide
 
-        with b.repeat_while(lambda: done.value <= last.value):
+        def apply(at: Value) -> Formula:
             pairs = zip(sources, self.spec.sources, strict=True)
-            cases = self._apply(
-                [(p + done.value * t.itemsize).load(t, self.wide) for p, t in pairs]
-            )
-            if isinstance(cases, Value):
+            return self._apply([(p + at * t.itemsize).load(t, self.wide) for p, t in pairs])
+
+        def overlap(halves: Halves) -> None:
+            held = list(map(Variable, halves.first))
+            with b.repeat_while(lambda: done.value + self.wide <= last.value):
+                following = apply(done.value + self.wide)
+                assert isinstance(following, Halves)
+                # LLVM would otherwise put the next elements last, which undoes the overlap.
+                both = split(in_step(join([*following.first, *(p.value for p in held)])), self.wide)
+                store(halves.second(*both[len(held) :]))
+                for part, value in zip(held, both, strict=False):
+                    part.value = value
+            store(halves.second(*(part.value for part in held)))
+
+        with b.repeat_while(lambda: done.value <= last.value):
+            cases = apply(done.value)
+            if isinstance(cases, Halves):
+                overlap(cases)
+            elif not isinstance(cases, Cases):
                 store(cases)
             else:
                 rare, ordinary = b.branch(self._any(cases.is_rare))
@@ -152,7 +169,7 @@ class _Lines:
         value = self._narrow(evaluate(self._apply(inputs)))
         (result + at * self.spec.result.itemsize).store_first(value, left)
 
-    def _apply(self, inputs: Sequence[Value]) -> Value | Cases:
+    def _apply(self, inputs: Sequence[Value]) -> Formula:
         if self.spec.name == TABLE:
             return translate(self.table, inputs[0].view(U8)).view(self.working)
         return formula(self.spec.name)(

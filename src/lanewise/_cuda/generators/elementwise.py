@@ -12,7 +12,7 @@ from lanewise._cuda.elementwise import COPY, FILL, TABLE, Spec
 from lanewise._cuda.generators.kernel import Item, Kernel, each_item
 from lanewise._ir import Value, Variable, convert, split
 from lanewise._ir.grid import pack
-from lanewise._math.activations import Cases, evaluate, formula
+from lanewise._math.activations import Cases, Formula, evaluate, formula
 from lanewise._runtime.grid import Outline
 
 
@@ -52,14 +52,14 @@ def generate(outline: Outline, target: Target) -> Any:
 
 def _apply(
     k: Kernel,
-    function: Callable[..., Value | Cases],
+    function: Callable[..., Formula],
     inputs: Sequence[Value],
     parameters: Sequence[Value],
 ) -> Value:
     """Rare lanes go through one scalar copy of their formula, which needs far fewer registers."""
     lanes = inputs[0].lanes
     cases = function(*inputs, *(parameter.splat(lanes) for parameter in parameters))
-    if isinstance(cases, Value) or lanes == 1:
+    if not isinstance(cases, Cases) or lanes == 1:
         return evaluate(cases)
     result, waiting = Variable(inputs[0]), [Variable(x) for x in inputs]
     ordinary, rare = k.branch(~cases.is_rare.any(), usually=True)

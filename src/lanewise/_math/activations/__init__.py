@@ -5,7 +5,6 @@ The docstrings' errors are the worst measured with FMA; docs/accuracy.md says ho
 
 from collections.abc import Callable
 
-from lanewise._ir import Value
 from lanewise._math.activations import (
     exponential,
     inverse_trigonometric,
@@ -14,13 +13,13 @@ from lanewise._math.activations import (
     piecewise,
     trigonometric,
 )
-from lanewise._math.activations.cases import Cases, evaluate
+from lanewise._math.activations.cases import Cases, Formula, Halves, evaluate
 
 _FAMILIES = (exponential, inverse_trigonometric, logarithmic, mish, piecewise, trigonometric)
-__all__ = ["Cases", "evaluate", "formula"]
+__all__ = ["Cases", "Formula", "Halves", "evaluate", "formula"]
 
 
-def formula(name: str) -> Callable[..., Value | Cases]:
+def formula(name: str) -> Callable[..., Formula]:
     """It has the public function's name, and takes its arrays and parameters in the same order."""
     (found,) = {getattr(family, name) for family in _FAMILIES if hasattr(family, name)}
     return found  # type: ignore[no-any-return]

@@ -1,9 +1,9 @@
-"""Formulas that have a cheap form for ordinary arguments and another for the rest."""
+"""Formulas that come in parts: for ordinary and for rare arguments, or one after the other."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from lanewise._ir import Value, Variable, select
 
@@ -19,10 +19,22 @@ class Cases(NamedTuple):
         return Cases(self.is_rare, lambda: finish(self.ordinary()), lambda: finish(self.rare()))
 
 
-def evaluate(formula: Value | Cases) -> Value:
+class Halves(NamedTuple):
+    """Two long chains. A loop may start the first for the next elements before the second."""
+
+    first: tuple[Value, Value]
+    second: Callable[..., Value]
+
+
+Formula: TypeAlias = Value | Cases | Halves
+
+
+def evaluate(formula: Formula) -> Value:
     """A lane's result is the same whether or not its neighbours are rare."""
     if isinstance(formula, Value):
         return formula
+    if isinstance(formula, Halves):
+        return formula.second(*formula.first)
     result, is_rare = Variable(formula.ordinary()), formula.is_rare
     with is_rare.builder.when(is_rare.any(), rarely=True):
         result.value = select(is_rare, formula.rare(), result.value)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from lanewise._ir import Value, fma, in_step, multiply_add
-from lanewise._math.activations.cases import Cases
+from lanewise._ir import Value, fma, multiply_add
+from lanewise._math.activations.cases import Cases, Halves
 from lanewise._math.activations.coefficients import COSH, COTH, EXP, EXPM1, LN2, SINH
 from lanewise._math.activations.floats import (
     at_least,
@@ -92,7 +92,7 @@ def cosh_grad(dy: Value, x: Value) -> Cases:
     return cases.then(lambda result: flip(result, sign_of(x)))
 
 
-def tanh(x: Value) -> Value:
+def tanh(x: Value) -> Halves:
     """K + (1 - K^2) r / (r coth(r) + K r), with 2x = n ln(2) + 2r and K = (2^n - 1) / (2^n + 1).
 
     K is near the result, so the errors of the second term count for little.
@@ -104,9 +104,12 @@ def tanh(x: Value) -> Value:
     shifted = multiply_add(x, 2 * _LOG2_E, offset)
     n, power = shifted - offset, power_of_two(shifted)
     r = fma(n, -LN2[x.dtype][0] / 2, x)  # One part will do: as n grows, 1 - K^2 shrinks faster.
-    # Negated, so that subtracting it keeps a zero's sign.
-    minus_k = in_step((1 - power) / (1 + power))
-    slope = multiply_add(r, polynomial(COTH[x.dtype], r * r), -minus_k)
+    # K is negated, so that subtracting it keeps a zero's sign.
+    return Halves(((1 - power) / (1 + power), r), _tanh_from_knot)
+
+
+def _tanh_from_knot(minus_k: Value, r: Value) -> Value:
+    slope = multiply_add(r, polynomial(COTH[r.dtype], r * r), -minus_k)
     return fma(fma(minus_k, -minus_k, 1), r / multiply_add(r, slope, 1), -minus_k)
 
 

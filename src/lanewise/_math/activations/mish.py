@@ -38,7 +38,7 @@ def mish(x: Value, threshold: Value) -> Cases:
         return fma(x, gate, x * fma(-base, share, base - gate))
 
     def rare() -> Value:
-        return select(x > top, x * tanh(x), times_exp(at_least(x, -_FAR), x))
+        return select(x > top, x * evaluate(tanh(x)), times_exp(at_least(x, -_FAR), x))
 
     return Cases(_is_outside(x, top), ordinary, rare)
 
@@ -56,7 +56,7 @@ def mish_grad(dy: Value, x: Value, threshold: Value) -> Cases:
 
     def rare() -> Value:
         finite = at_least(at_most(x, _FAR), -_FAR)
-        linear = fma(dy, tanh(x), dy * (finite * evaluate(tanh_grad(x.constant(1), x))))
+        linear = fma(dy, evaluate(tanh(x)), dy * (finite * evaluate(tanh_grad(x.constant(1), x))))
         # A power of two is taken out, so that the factor cannot overflow.
         large = abs(dy) > 1
         factor = dy * ((finite + 1) * select(large, x.constant(2.0**-12), 2.0**12))
