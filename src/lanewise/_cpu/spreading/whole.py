@@ -40,8 +40,12 @@ def generate(spec: WholeSpec, target: Target) -> Any:
                 with b.overlapping_loop(0, channels, lanes, channels - lanes) as channel:
                     top.at(channel).pointer.store(share(source.at(channel).load(lanes)))
                 with b.loop(first + 1, last) as cell:
-                    size = channels * spec.dtype.itemsize
-                    result.at(cell * cell_step).pointer.copy(top.pointer, size)
+                    pixel, wide = result.at(cell * cell_step), 4 * lanes
+                    done = channels // wide * wide
+                    with b.loop(0, done, wide) as channel:
+                        pixel.at(channel).pointer.store(top.at(channel).load(wide))
+                    with b.overlapping_loop(done, channels, lanes, channels - lanes) as channel:
+                        pixel.at(channel).pointer.store(top.at(channel).load(lanes))
             else:
                 vector = share(source.load(1)).splat(lanes)
                 with b.loop(first, last - lanes, lanes) as cell:
