@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from lanewise._core.dtypes import DType, Quantization
+from lanewise._core.dtypes import F32, DType, Quantization
 from lanewise._core.layout import Layout, Region, dense
 from lanewise._core.operation import Operation
 
@@ -42,6 +42,10 @@ ACTIVATIONS = {
     "logit": Traits(3),
     "mish": Traits(3, grad_unroll=2),
 }
+
+
+def working_type(result: DType) -> DType:
+    return F32 if result.is_float and result.bits == 16 else result
 
 
 def traits_of(name: str) -> Traits:

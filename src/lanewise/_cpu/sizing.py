@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import struct
 
+from lanewise._core.counting import pieces
+
 
 def float_word(number: float) -> int:
     """A float64, as one of a kernel's parameters."""
     word: int = struct.unpack("q", struct.pack("d", number))[0]
     return word
-
-
-def pieces(total: int, size: int) -> int:
-    return -(-total // size)
 
 
 def round_up(value: int, multiple: int) -> int:

@@ -80,10 +80,6 @@ def merged(
     return axes or [Axis(1, (0,) * len(strides))]
 
 
-def pieces(total: int, size: int) -> int:
-    return -(-total // size)
-
-
 def power_above(number: int) -> int:
     """The least power of two that is at least the number."""
     return 1 << max(number - 1, 0).bit_length()

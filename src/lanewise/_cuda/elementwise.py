@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanewise._core.activation import Activation
-from lanewise._core.dtypes import F32, DType, integer
+from lanewise._core.activation import Activation, working_type
+from lanewise._core.dtypes import DType, integer
 from lanewise._core.layout import Layout, Region
 from lanewise._cuda.buffers import Buffer, buffers_of
 from lanewise._cuda.walk import walk_launch
@@ -25,7 +25,7 @@ class Spec(NamedTuple):
 
     @property
     def working(self) -> DType:
-        return F32 if self.result.is_float and self.result.bits == 16 else self.result
+        return working_type(self.result)
 
 
 def configure(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from lanewise._core.counting import pieces
 from lanewise._core.geometry import Windows
-from lanewise._cuda.buffers import pieces
 from lanewise._runtime.grid import Divisor, Fixed, Parameter
 
 

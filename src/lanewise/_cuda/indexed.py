@@ -11,6 +11,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from lanewise._core.counting import pieces
 from lanewise._core.dtypes import I64, DType, integer
 from lanewise._core.indexed import Indexed
 from lanewise._core.layout import Layout, Region
@@ -23,7 +24,6 @@ from lanewise._cuda.buffers import (
     Scratch,
     buffers_of,
     merged,
-    pieces,
     power_above,
 )
 from lanewise._cuda.walk import Stride, strides_of, walk_launch

@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lanewise._core.counting import pieces
 from lanewise._core.dtypes import DType
 from lanewise._core.layout import Layout, Region
 from lanewise._core.pooling import Pooling
 from lanewise._cuda import geometry
-from lanewise._cuda.buffers import GENERATORS, buffers_of, pieces
+from lanewise._cuda.buffers import GENERATORS, buffers_of
 from lanewise._cuda.geometry import Geometry
 from lanewise._runtime.grid import THREADS, Divisor, Fixed, Parameter, Work, grid_launch
 

@@ -8,9 +8,10 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lanewise._core.counting import pieces
 from lanewise._core.layout import Layout, Region
 from lanewise._core.pieces import Pieces
-from lanewise._cuda.buffers import GENERATORS, Axis, Buffer, buffers_of, merged, pieces
+from lanewise._cuda.buffers import GENERATORS, Axis, Buffer, buffers_of, merged
 from lanewise._cuda.walk import Stride
 from lanewise._cuda.woven import woven_launch
 from lanewise._runtime.grid import (

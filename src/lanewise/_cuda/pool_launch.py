@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lanewise._core.counting import pieces
 from lanewise._core.geometry import Windows, unpooled
 from lanewise._core.reduction import Reduction
 from lanewise._cuda import geometry
-from lanewise._cuda.buffers import BUSY_THREADS, GENERATORS, Buffer, pieces
+from lanewise._cuda.buffers import BUSY_THREADS, GENERATORS, Buffer
 from lanewise._cuda.geometry import Geometry
 from lanewise._cuda.stages import Line, Stage, Teams
 from lanewise._runtime.grid import (

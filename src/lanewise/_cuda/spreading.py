@@ -7,12 +7,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lanewise._core.counting import pieces
 from lanewise._core.dtypes import F32, F64, DType
 from lanewise._core.geometry import Windows
 from lanewise._core.layout import Layout, Region
 from lanewise._core.spreading import Spreading
 from lanewise._cuda import elementwise, geometry
-from lanewise._cuda.buffers import BUSY_THREADS, GENERATORS, buffers_of, merged, pieces
+from lanewise._cuda.buffers import BUSY_THREADS, GENERATORS, buffers_of, merged
 from lanewise._cuda.geometry import Geometry
 from lanewise._runtime.grid import THREADS, WIDEST, Divisor, Fixed, Parameter, Work, grid_launch
 

@@ -9,8 +9,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from lanewise._core.counting import pieces
 from lanewise._core.geometry import Windows, sliding, unpooled
-from lanewise._cuda.buffers import BUSY_THREADS, pieces, power_above
+from lanewise._cuda.buffers import BUSY_THREADS, power_above
 from lanewise._runtime.grid import THREADS, WIDEST
 
 MOST_UNROLLED = 32  # Cells in a window.

@@ -6,7 +6,8 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from lanewise._cuda.buffers import GENERATORS, Axis, Buffer, merged, pieces
+from lanewise._core.counting import pieces
+from lanewise._cuda.buffers import GENERATORS, Axis, Buffer, merged
 from lanewise._runtime.grid import (
     THREADS,
     WIDEST,

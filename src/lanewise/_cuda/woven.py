@@ -6,7 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lanewise._cuda.buffers import GENERATORS, Buffer, pieces
+from lanewise._core.counting import pieces
+from lanewise._cuda.buffers import GENERATORS, Buffer
 from lanewise._runtime.grid import THREADS, WIDEST, GridLaunch, Parameter, grid_launch
 
 _MOST_HELD = 128  # Bytes in one thread.

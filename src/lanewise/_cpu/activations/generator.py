@@ -12,10 +12,10 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from lanewise._core.activation import traits_of
+from lanewise._core.activation import traits_of, working_type
 from lanewise._core.dtypes import BF16, I64, U8, U16, U32, integer
 from lanewise._core.target import Target
-from lanewise._cpu.activations.sizing import OUTER_AXES, TABLE, TASK_ELEMENTS, Spec, working_type
+from lanewise._cpu.activations.sizing import OUTER_AXES, TABLE, TASK_ELEMENTS, Spec
 from lanewise._cpu.tasks import kernel_builder, tiles, walk
 from lanewise._ir import (
     Pointer,

@@ -7,11 +7,11 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lanewise._core.activation import Activation, traits_of
-from lanewise._core.dtypes import F32, F64, DType
+from lanewise._core.activation import Activation, traits_of, working_type
+from lanewise._core.counting import pieces
+from lanewise._core.dtypes import F64, DType
 from lanewise._core.layout import Layout
 from lanewise._core.target import Target
-from lanewise._cpu.sizing import pieces
 from lanewise._runtime.recipe import Launch, Recipe
 
 OUTER_AXES = 3
@@ -32,10 +32,6 @@ class Spec(NamedTuple):
 class Axis(NamedTuple):
     length: int
     strides: tuple[int, ...]  # In bytes: of each input, then of the result.
-
-
-def working_type(result: DType) -> DType:
-    return F32 if result.is_float and result.bits == 16 else result
 
 
 def arrange(inputs: Sequence[Layout], result: Layout) -> list[Axis] | None:

@@ -11,11 +11,12 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
+from lanewise._core.counting import pieces
 from lanewise._core.dtypes import DType
 from lanewise._core.geometry import Windows, unpooled
 from lanewise._core.target import Target
 from lanewise._cpu.pooling.problem import FEW_CHANNELS, Axis, Problem
-from lanewise._cpu.sizing import even_tile, lanes_within, pieces, round_up
+from lanewise._cpu.sizing import even_tile, lanes_within, round_up
 from lanewise._runtime.recipe import Launch, Recipe
 
 # A share of an average's gradient, by a given or a counted divisor; or a value, at its index.

@@ -11,11 +11,12 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
+from lanewise._core.counting import pieces
 from lanewise._core.dtypes import F32, F64, DType
 from lanewise._core.indexed import Indexed
 from lanewise._core.layout import Layout
 from lanewise._core.target import Target
-from lanewise._cpu.sizing import even_tile, pieces
+from lanewise._cpu.sizing import even_tile
 from lanewise._runtime.recipe import Launch, Recipe
 
 # "place" is "add" on the bet that no two values meet, which needs no accumulators.

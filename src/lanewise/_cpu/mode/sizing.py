@@ -6,12 +6,13 @@ import itertools
 import math
 from typing import NamedTuple
 
+from lanewise._core.counting import pieces
 from lanewise._core.dtypes import DType
 from lanewise._core.geometry import Windows, unpooled
 from lanewise._core.layout import Layout
 from lanewise._core.pooling import Pooling
 from lanewise._core.target import Target
-from lanewise._cpu.sizing import even_tile, lanes_within, pieces
+from lanewise._cpu.sizing import even_tile, lanes_within
 from lanewise._runtime.recipe import Launch, Recipe
 
 SLOT_BYTES = 24  # Of the table of counts: a label, its count, and the window that it is for.

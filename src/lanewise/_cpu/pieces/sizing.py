@@ -12,9 +12,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from lanewise._core.counting import pieces
 from lanewise._core.layout import Layout
 from lanewise._core.target import Target
-from lanewise._cpu.sizing import even_tile, pieces
+from lanewise._cpu.sizing import even_tile
 from lanewise._runtime.launcher import c_function
 from lanewise._runtime.recipe import Launch, Recipe
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from lanewise._core.counting import pieces
 from lanewise._core.geometry import sliding, unpooled
 from lanewise._core.reduction import Reduction
 from lanewise._core.target import Target
 from lanewise._cpu.pooling.problem import FEW_CHANNELS, Axis, Problem
-from lanewise._cpu.sizing import pieces
 from lanewise._runtime.recipe import Launch
 
 RUNS_AT_ONCE = 32  # Their partial results wait in scratch memory to be reduced together.

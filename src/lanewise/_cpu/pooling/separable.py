@@ -9,10 +9,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from lanewise._core.counting import pieces
 from lanewise._core.geometry import Windows
 from lanewise._cpu.pooling.problem import FEW_CHANNELS, Problem
 from lanewise._cpu.pooling.runs import run_depth, run_scratch
-from lanewise._cpu.sizing import even_tile, pieces, round_up
+from lanewise._cpu.sizing import even_tile, round_up
 from lanewise._runtime.recipe import Launch
 
 TABLE_ENTRY_BYTES = 32

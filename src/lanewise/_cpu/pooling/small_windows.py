@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from typing import Literal, NamedTuple
 
+from lanewise._core.counting import pieces
 from lanewise._core.dtypes import BF16, F32
 from lanewise._core.geometry import Windows
 from lanewise._core.reduction import Reduction
 from lanewise._cpu.pooling.problem import FEW_CHANNELS, Problem
-from lanewise._cpu.sizing import even_tile, lanes_within, pieces
+from lanewise._cpu.sizing import even_tile, lanes_within
 from lanewise._runtime.recipe import Launch
 
 _SEGMENT_BYTES = 32 << 10

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from typing import Literal, NamedTuple, TypeAlias
 
+from lanewise._core.counting import pieces
 from lanewise._core.dtypes import F32, F64, DType
 from lanewise._core.geometry import Windows
 from lanewise._core.layout import Layout
@@ -17,7 +18,7 @@ from lanewise._core.spreading import Spreading
 from lanewise._core.target import Target
 from lanewise._cpu.expanding import sizing as expanding
 from lanewise._cpu.pooling.problem import FEW_CHANNELS, Axis, Problem, arrange
-from lanewise._cpu.sizing import even_tile, float_word, lanes_within, pieces
+from lanewise._cpu.sizing import even_tile, float_word, lanes_within
 from lanewise._runtime.recipe import Launch, Recipe
 
 Method: TypeAlias = Literal["channels", "phases", "masks"]
