@@ -96,7 +96,7 @@ class Scatter(NamedTuple):
     tiles: Parameter
     segments: Parameter  # Of a plane's indices, in the first pass.
     fill: Parameter
-    fraction_bits: Parameter
+    units: tuple[Parameter, Parameter]  # One in a limb's fixed point, and its inverse.
 
 
 def configure(operation: Indexed, outputs: Sequence[Layout | None], region: Region) -> Work:
@@ -224,7 +224,7 @@ def _scatter(
         Divisor(tiles),
         Divisor(segments),
         Word(operation.fill_bits),
-        Word(fraction_bits),
+        (2.0 ** (fraction_bits - 1), 2.0 ** (1 - fraction_bits)),
     )
     reach = max(
         planes.size(operation.space),

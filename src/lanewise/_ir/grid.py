@@ -78,10 +78,11 @@ class Memory(Pointer):
         held = value.view(U32) if value.dtype.bits < 32 and size >= 4 else value
         self.grid.emit.store(held.handle, self.handle, align=self._align(size))
 
-    def update(self, operation: str, value: Value) -> None:
-        """An atomic "add", "or" or "umax" of integers: the outcome is the same in any order."""
+    def update(self, operation: str, value: Value) -> Value:
+        """An atomic "add" or "umax" of integers, whose order does not matter. Gives what it met."""
         self._align(value.dtype.itemsize)
-        self.grid.emit.atomic_rmw(operation, self.handle, value.handle, "monotonic")
+        emit = self.grid.emit
+        return value.like(emit.atomic_rmw(operation, self.handle, value.handle, "monotonic"))
 
     def _align(self, size: int) -> int:
         alignment = min(size, self.alignment)

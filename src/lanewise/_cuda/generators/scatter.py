@@ -1,7 +1,7 @@
 """Generates `max_unpool` and `max_pool_grad`, a tile in shared memory at a time.
 
-Unpooling keeps the number of each cell's last source. The gradient keeps each cell's largest
-exponent, and then adds its terms as fixed-point numbers under that: integers add in any order.
+Unpooling keeps the number of each cell's last source. The gradient keeps each cell's scale, the
+power of two of its largest term, and then adds the terms in fixed point: integers add in any order.
 """
 
 from __future__ import annotations
@@ -10,18 +10,16 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lanewise._core.dtypes import F64, I32, I64, U64
+from lanewise._core.dtypes import F32, F64, I32, I64, U32, integer
 from lanewise._core.target import Target
 from lanewise._cuda.generators.indices import decode, report
 from lanewise._cuda.generators.kernel import Kernel
 from lanewise._cuda.indexed import Scatter, ScatterSpec
-from lanewise._ir import Value, convert, minimum, rint, select, split
-from lanewise._ir.grid import pack
+from lanewise._ir import Value, convert, maximum, minimum, rint, select, split, unordered
+from lanewise._ir.grid import Memory, pack
 from lanewise._runtime.grid import THREADS, Outline
 
 _UNROLL = 4
-_NOT_FINITE = 0x7FF
-_POSITIVE, _NEGATIVE = 1, 2  # Which infinities a cell has met. NaN counts as both.
 
 
 class _Share:
@@ -116,37 +114,51 @@ def _keep_last(k: Kernel, spec: ScatterSpec) -> None:
 
 
 def _add(k: Kernel, spec: ScatterSpec) -> None:
-    exponents, *limbs = _cleared(k, [spec.capacity * size for size in (4, *[8] * spec.limbs)])
-    bits: Value = k.parameters.fraction_bits
+    """A GPU adds to shared memory 32 bits at a time, so each limb is a low and a high word."""
+    real = F64 if spec.limbs > 1 else F32
+    scales, *words = _cleared(k, [spec.capacity * 4] * (1 + 2 * spec.limbs))
+    limbs = list(zip(words[::2], words[1::2], strict=True))
+    one = 1 << real.mantissa_bits - (real.bits - 32)  # The least exponent, in a float's top word.
+    infinity, nan = (1 << 31) - one, (1 << 32) - 1
+    unit, inverse = (convert(number, real) for number in k.parameters.units)
+
+    def top_word(value: Value) -> Value:
+        return convert(value.view(integer(real.bits, signed=False)) >> real.bits - 32, U32)
+
+    def from_top_word(word: Value) -> Value:
+        return (convert(word, integer(real.bits, signed=False)) << real.bits - 32).view(real)
 
     def note(slot: Value, _: Value, value: Value) -> None:
-        exponent = convert(value, F64).view(U64) >> 52 & _NOT_FINITE
-        (exponents + slot * 4).update("umax", convert(exponent, I32))
+        word = top_word(term := convert(value, real))
+        scale = select(abs(term) < math.inf, maximum(word & infinity, one), word)
+        (scales + slot * 4).update("umax", select(unordered(term, term), nan, scale))
 
     def add(slot: Value, _: Value, value: Value) -> None:
-        term, exponent = convert(value, F64), convert((exponents + slot * 4).load(I32), I64)
-        finite, infinite = k.branch(exponent < _NOT_FINITE, usually=True)
+        term, scale = convert(value, real), (scales + slot * 4).load(U32)
+        finite, infinite = k.branch(scale < infinity, usually=True)
         with finite:
-            rest = _scaled(term, bits + 1022 - exponent)
-            for limb in limbs:
-                (limb + slot * 8).update("add", convert(rint(rest), I64))
-                rest = (rest - rint(rest)) * _power(bits)
+            rest = term * from_top_word(scale.constant(infinity) - scale) * 0.5
+            for low, high in limbs:
+                whole = rint(rest := rest * unit)
+                part, rest = convert(whole, I64), rest - whole
+                bottom, top = convert(part, U32), convert(part >> 32, U32)
+                carries = (low + slot * 4).update("add", bottom) + bottom < bottom
+                (high + slot * 4).update("add", select(carries, top + 1, top))
         with infinite:
-            signs = select(term < math.inf, k.constant(0), _POSITIVE)
-            signs |= select(term > -math.inf, k.constant(0), _NEGATIVE)
-            (limbs[0] + slot * 8).update("or", signs)
+            # Any positive sum will give the scale itself, which is now the result.
+            (words[0] + slot * 4).store(k.constant(1, U32))
+            with k.when(abs(term).equals(math.inf) & top_word(term).differs(scale)):
+                (scales + slot * 4).update("umax", k.constant(nan, U32))
 
     def compute(slot: Value) -> Value:
-        exponent = convert((exponents + slot * 4).load(I32, spec.run), I64)
-        high, *low = ((limb + slot * 8).load(I64, spec.run) for limb in limbs)
-        total = convert(high, F64)
-        if low:  # The upper limb has more bits than a float64.
-            left = convert(high - convert(total, I64), F64)
-            total += left + convert(low[0], F64) * _power(-bits)
-        total = _scaled(total, exponent - (bits + 1022))
-        special = select(high.equals(_POSITIVE), total.constant(math.inf), -math.inf)
-        special = select(high.equals(_POSITIVE | _NEGATIVE), math.nan, special)
-        return convert(select(exponent < _NOT_FINITE, total, special), spec.values)
+        def load(memory: Memory) -> Value:
+            return (memory + slot * 4).load(U32, spec.run)
+
+        upper, *lower = (convert(load(b), I64) << 32 | convert(load(a), I64) for a, b in limbs)
+        total = convert(upper, real)
+        if lower:  # The upper limb has more bits than a float64.
+            total += convert(upper - convert(total, I64), F64) + convert(lower[0], F64) * inverse
+        return convert(total * inverse * from_top_word(load(scales)), spec.values)
 
     for act in (note, add):
         with k.phase() as thread:
@@ -155,19 +167,9 @@ def _add(k: Kernel, spec: ScatterSpec) -> None:
         _Share(k, spec, thread).write(compute)
 
 
-def _cleared(k: Kernel, sizes: Sequence[int]) -> list[Any]:
+def _cleared(k: Kernel, sizes: Sequence[int]) -> list[Memory]:
     memory = k.shared(sum(sizes))
     with k.phase() as thread:
         for start in range(0, sum(sizes), 16 * THREADS):
             (memory + thread * 16 + start).store(k.zeros(I32, 4))
     return [memory + sum(sizes[:number]) for number in range(len(sizes))]
-
-
-def _power(exponent: Value) -> Value:
-    return (exponent + 1023 << 52).view(F64)
-
-
-def _scaled(value: Value, exponent: Value) -> Value:
-    """In two steps, since the power itself may be out of range."""
-    half = exponent >> 1
-    return value * _power(half) * _power(exponent - half)
