@@ -1,5 +1,6 @@
 """The manual's code runs, its links lead somewhere, and its reference matches the package."""
 
+import importlib
 import inspect
 import re
 from pathlib import Path
@@ -101,3 +102,9 @@ def test_the_package_has_no_other_public_name():
     is_module = inspect.ismodule  # The adapters, once they are imported.
     names = {name for name, value in vars(lw).items() if name[0] != "_" and not is_module(value)}
     assert names == set(lw.__all__)
+
+
+@pytest.mark.parametrize("adapter", ["torch", "jax", "onnx", "dask"])
+def test_an_adapter_has_no_other_public_name(adapter):
+    module = importlib.import_module(f"lanewise.{adapter}")
+    assert {name for name in dir(module) if name[0] != "_"} == set(module.__all__)

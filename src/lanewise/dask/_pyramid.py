@@ -1,4 +1,4 @@
-"""Multiscale pyramids of arrays larger than memory. The main functions take Dask arrays too."""
+"""Builds a pyramid's levels as lazy arrays, each pooled from the one before."""
 
 from __future__ import annotations
 
@@ -6,20 +6,15 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from lanewise._core.extras import require
+from lanewise._chunked import edges, graph, names, sources
+from lanewise._chunked.route import is_labelled
+from lanewise._core.geometry import sliding
+from lanewise._core.lazy import no_fork
+from lanewise._ops import checks
+from lanewise._ops.aliases import Ints
+from lanewise._ops.windows import positive_per_axis
+from lanewise._plan.calls import OPERATORS
 
-require("dask.array", "dask", needed_by="lanewise.dask")
-
-from lanewise._chunked import edges, graph, names, sources  # noqa: E402
-from lanewise._chunked.route import is_labelled  # noqa: E402
-from lanewise._core.geometry import sliding  # noqa: E402
-from lanewise._core.lazy import no_fork  # noqa: E402
-from lanewise._ops import checks  # noqa: E402
-from lanewise._ops.aliases import Ints  # noqa: E402
-from lanewise._ops.windows import positive_per_axis  # noqa: E402
-from lanewise._plan.calls import OPERATORS  # noqa: E402
-
-__all__ = ["pyramid"]
 _METHODS = ("avg", "max", "mode")
 
 
