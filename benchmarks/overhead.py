@@ -7,8 +7,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from . import machine
-from .cases import ArgmaxCase, PoolCase, RoutingCase
-from .cases.small import SmallActivationCase
+from .cases import ActivationCase, ArgmaxCase, PoolCase, RoutingCase
 from .groups import both_ways, window
 from .libraries import OURS
 from .measure import measure
@@ -24,7 +23,7 @@ CASES = (
     PoolCase("avg", (1, 4, 4, 4), "global"),
     ArgmaxCase(_HALVING),
     RoutingCase("max_unpool", _HALVING),
-    *map(SmallActivationCase, ("relu", "tanh", "mish")),
+    *(ActivationCase(name, count=64) for name in ("relu", "tanh", "mish")),
     *both_ways(2, (4, 8), 0),
 )
 

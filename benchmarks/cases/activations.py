@@ -7,7 +7,6 @@ import numpy as np
 
 from .base import EXACT, Arrays, Case, difference
 
-COUNT = 1 << 20
 ALPHA, T_MAX, THRESHOLD = 0.01, 24.0, 1.0
 # Those that NumPy, PyTorch, Paddle and JAX all know by these names.
 LIBM = (
@@ -45,6 +44,7 @@ PEER_TOLERANCE = {"float32": (1e-5, 1e-4), "float64": (1e-10, 1e-9)}
 class ActivationCase(Case):
     function: str
     dtype_name: str = "float32"
+    count: int = 1 << 20
 
     @property
     def dtype(self) -> np.dtype:
@@ -52,15 +52,15 @@ class ActivationCase(Case):
 
     @property
     def name(self) -> str:
-        return f"{self.function} {COUNT} {self.dtype_name}"
+        return f"{self.function} {self.count} {self.dtype_name}"
 
     @property
     def result_bytes(self) -> int:
-        return COUNT * self.dtype.itemsize
+        return self.count * self.dtype.itemsize
 
     def inputs(self) -> Arrays:
         ends = np.array(DOMAINS.get(self.function, (-6, 6)), self.dtype)
-        x = self.rng().uniform(*ends, COUNT).astype(self.dtype)
+        x = self.rng().uniform(*ends, self.count).astype(self.dtype)
         return [x.clip(*np.nextafter(ends, ends[::-1]))]  # Rounding could reach a pole.
 
     def expected(self, *inputs: np.ndarray) -> dict[str, Arrays]:
