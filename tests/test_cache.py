@@ -119,6 +119,17 @@ def test_a_folder_in_place_of_an_entry_is_a_miss(entry):
     assert cache.read("kernel") is None and list(entry.parent.iterdir()) == [entry]
 
 
+def test_making_room_removes_only_our_own_files(entry, monkeypatch):
+    stranger, draft = entry.with_name("linux.kernel"), entry.with_name(f"draft-{'0' * 16}.kernel")
+    for path in (stranger, draft):
+        path.write_bytes(bytes(1000))
+        os.utime(path, (0, 0))
+    monkeypatch.setattr(cache, "SIZE_LIMIT", 500)
+    cache.write("another", b"code")
+    assert stranger.exists() and not draft.exists()
+    assert cache.read("kernel") == cache.read("another") == b"code"
+
+
 def test_a_full_disk_leaves_no_half_written_entry(tmp_path):
     # Writes fail part of the way through, as they do on a full disk.
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))"

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import os
-import re
 import signal
 import threading
 import warnings
@@ -21,7 +19,6 @@ from lanewise._cli.errors import CommandError, blaming
 from lanewise._ops import settings
 from lanewise._runtime import cache as kernel_cache
 
-_CACHE_ENTRY = re.compile(r"([0-9a-f]{32}|draft-[0-9a-f]{16})" + re.escape(kernel_cache._SUFFIX))
 _INTERRUPTED = 128 + signal.SIGINT
 
 
@@ -143,8 +140,7 @@ def clear() -> None:
     """Removes the compiled kernels, and nothing else that their folder holds."""
     folder = kernel_cache.folder()
     with blaming(folder, "clear"):
-        names = os.listdir(folder) if folder.exists() else []
-        entries = [folder / name for name in names if _CACHE_ENTRY.fullmatch(name)]
+        entries = kernel_cache.entries_in(folder) if folder.exists() else []
         for entry in entries:
-            entry.unlink(missing_ok=True)
+            Path(entry).unlink(missing_ok=True)
     click.echo(f"Removed {len(entries)} kernel{'s' * (len(entries) != 1)} from {folder}")

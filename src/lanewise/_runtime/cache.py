@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -57,6 +58,14 @@ def write(description: str, code: bytes) -> None:
             _evict_oldest(path.parent)
 
 
+def entries_in(directory: Path) -> list[os.DirEntry[str]]:
+    """Only our own files, since the user may have chosen a folder that holds others."""
+    # A draft counts, so that one left by a killed process is removed in time.
+    pattern = re.compile(r"([0-9a-f]{32}|draft-[0-9a-f]{16})" + re.escape(_SUFFIX))
+    with os.scandir(directory) as listing:
+        return [entry for entry in listing if pattern.fullmatch(entry.name)]
+
+
 def _entry(description: str) -> Path:
     """The key covers every source that could have shaped the code, and no other device's."""
     device_layer = "_cuda" if "lanewise._cuda" in description else "_cpu"
@@ -100,7 +109,6 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def _publish(path: Path, content: bytes) -> None:
-    # The draft has the suffix too, so one left by a killed process is evicted in time.
     draft = path.with_name(f"draft-{os.urandom(8).hex()}{_SUFFIX}")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -111,8 +119,7 @@ def _publish(path: Path, content: bytes) -> None:
 
 
 def _evict_oldest(directory: Path) -> None:
-    with os.scandir(directory) as listing:
-        entries = [(entry.stat(), entry.path) for entry in listing if entry.name.endswith(_SUFFIX)]
+    entries = [(entry.stat(), entry.path) for entry in entries_in(directory)]
     excess = sum(status.st_size for status, _ in entries) - SIZE_LIMIT
     for status, path in sorted(entries, key=lambda entry: entry[0].st_mtime):
         if excess <= 0:
