@@ -464,3 +464,26 @@ def test_the_display_colours_of_an_ome_tiff_are_no_palette():
 def test_time_is_never_written_as_the_columns_of_an_ome_tiff():
     zarr.create_array("in.zarr", data=VOLUME, dimension_names=["y", "x", "time"])
     assert "rows and columns last, not y, x, time" in fails("pool in.zarr out.ome.tif")
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        (["x", "y", "z"], "XYZ"),
+        (["depth", "lon", "lat"], "ZXY"),
+        (["y", "x", "time"], "YXT"),
+        (["y", "x", "wavelength"], "YXQ"),
+        (["y", "band", "x"], "YCX"),
+        (["x", "y", "band"], "XYS"),
+    ],
+)
+def test_a_tiff_labels_its_axes_by_their_names_and_not_their_places(names, labels):
+    zarr.create_array("in.zarr", data=VOLUME, dimension_names=names)
+    succeeds("pool in.zarr out.tif")
+    expected = pooled(VOLUME, [2 if label in "XYZ" else 1 for label in labels])
+    with tifffile.TiffFile("out.tif") as file:
+        assert file.series[0].axes == labels
+        assert_same(file.asarray(), expected)
+    along_x = pooled(expected, [2 if label == "X" else 1 for label in labels])
+    assert_same(result("out.tif", "--axes x"), along_x)
+    assert f"rows and columns last, not {', '.join(names)}" in fails("pool in.zarr out.ome.tif")

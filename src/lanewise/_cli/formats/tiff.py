@@ -71,8 +71,9 @@ def create(
         raise ValueError(f"TIFF cannot hold shape {described.shape}; write .npy or .zarr instead")
     axes, shape, dtype = described.axes, described.shape, described.dtype
     letters = _letters(described)
+    labels = _labels(letters, axes)
     fits_ome = dtype.name in _OME_DTYPES and len(set(letters) & set(_OME_LETTERS)) == len(letters)
-    if any(axes[letters.rindex(letter)].kind not in ("space", "unknown") for letter in "YX"):
+    if labels != letters:
         if as_ome:
             names = ", ".join(axis.name or "unnamed" for axis in axes)
             raise ValueError(f"OME-TIFF needs rows and columns last, not {names}; write .ome.zarr")
@@ -86,7 +87,7 @@ def create(
     options = _colour_options(described, letters) | {
         "bigtiff": math.prod(shape) * dtype.itemsize > _BIGTIFF_BYTES,
         "ome": is_ome,
-        "metadata": {"axes": letters} | (_ome_metadata(letters, axes) if is_ome else {}),
+        "metadata": {"axes": labels} | (_ome_metadata(letters, axes) if is_ome else {}),
     }
     if orientation := described.extras.get("orientation"):
         options["extratags"] = [("Orientation", "H", 1, orientation, False)]
@@ -181,6 +182,24 @@ def _letters(described: Description) -> str:
         page = "SYX"
     letters = {"space": "Z", "time": "T", "channel": "C"}
     return "".join(letters.get(axis.kind, "Q") for axis in described.axes[: -len(page)]) + page
+
+
+def _labels(letters: str, axes: Sequence[Axis]) -> str:
+    """What each axis is. `letters` gives its place, which counts only if its name says nothing."""
+    known = [
+        "S" if letter == "S" else _own_letter(axis)
+        for letter, axis in zip(letters, axes, strict=True)
+    ]
+    return "".join(
+        own or ("Q" if letter in known else letter)
+        for own, letter in zip(known, letters, strict=True)
+    )
+
+
+def _own_letter(axis: Axis) -> str | None:
+    if axis.kind == "space":
+        return {"x": "X", "y": "Y", "z": "Z"}.get(Axis.called(axis.name).name)
+    return {"time": "T", "channel": "C", "other": "Q"}.get(axis.kind)
 
 
 def _colour_options(described: Description, letters: str) -> dict[str, Any]:
