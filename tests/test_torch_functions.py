@@ -28,7 +28,7 @@ from torch_checks import untraced as untraced
 
 import lanewise as lw
 import lanewise.torch as lt
-from lanewise.torch import _routes
+from lanewise.torch import _operators, _routes
 
 pytestmark = pytest.mark.usefixtures("one_thread", "untraced")
 each_function = pytest.mark.parametrize("name", FUNCTIONS)
@@ -253,6 +253,19 @@ def test_numbers_may_be_numpy_scalars_or_tensors(box):
         assert runs
 
 
+def test_cat_takes_axis_for_dim():
+    pieces = [randn(2, 3), randn(2, 3)]
+    for keywords in ({}, {"axis": 0}, {"axis": -1}):
+        expected = torch.cat(pieces, **keywords)
+        with kernels_run() as runs:
+            assert_alike(lt.cat(pieces, **keywords), expected)
+        assert runs
+        assert_alike(lt.cat(pieces, **keywords, out=torch.empty_like(expected)), expected)
+    for functions in (torch, lt):
+        with pytest.raises(TypeError, match="axis"):
+            functions.cat(pieces, 0, axis=1)
+
+
 def test_a_parameter_that_wants_a_gradient_is_refused():
     with pytest.raises(TypeError, match="negative_slope"):
         lt.leaky_relu(input_of("relu"), torch.tensor(0.5, requires_grad=True))
@@ -266,6 +279,23 @@ def test_a_bad_index_on_a_gpu_never_reaches_pytorch():
         pytest.raises(IndexError, match="99"),
     ):
         lt.max_unpool2d(y, torch.full_like(indices, 99), 2)
+
+
+@pytest.mark.parametrize(
+    ("capability", "hip", "is_ours"),
+    [((8, 0), None, True), ((7, 5), None, False), ((9, 0), "6", False)],
+)
+def test_a_gpu_that_we_have_no_kernels_for_is_left_to_pytorch(capability, hip, is_ours):
+    x, as_on_a_gpu = input_of("exp"), torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+    _operators._has_kernels.cache_clear()
+    with (
+        mock.patch.object(torch.cuda, "get_device_capability", return_value=capability),
+        mock.patch.object(torch.version, "hip", hip),
+        kernels_run() as runs,
+    ):
+        y = torch.ops.lanewise.exp.default.redispatch(as_on_a_gpu, x)
+    assert bool(runs) == is_ours
+    assert_alike(y, x.exp())
 
 
 def test_the_route_of_gpu_tensors_through_the_main_functions():

@@ -6,6 +6,7 @@ under tracing, raises its errors, and runs whatever we have no kernel or derivat
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -22,6 +23,7 @@ from lanewise.torch._translations import ATEN, FLOATS, FORMULAS, Translation, me
 ops = torch.ops.lanewise
 _library = torch.library.Library("lanewise", "DEF")
 _UNARY = "(Tensor self) -> Tensor"
+_OLDEST_GPU = (8, 0)  # Its compute capability.
 
 
 def call(ours: Callable[..., Any], theirs: Callable[..., Any], x: Any, *others: Any) -> Any:
@@ -43,6 +45,12 @@ def _is_boxed(value: Any) -> bool:
     if isinstance(value, torch.Tensor):
         return value.dim() == 0 and not (value.requires_grad or _dispatcher.has_tangent([value]))
     return isinstance(value, np.integer | np.float16 | np.float32 | np.bool_)
+
+
+@functools.cache
+def _has_kernels(gpu: Any) -> bool:
+    """PyTorch calls AMD's GPUs "cuda" too."""
+    return not torch.version.hip and torch.cuda.get_device_capability(gpu) >= _OLDEST_GPU
 
 
 def _define(
@@ -72,10 +80,8 @@ def _define(
         return result
 
     def by_gpu_kernel(keys: Any, *arguments: Any) -> Any:
-        devices = {tensor.device for tensor in route.separate(arguments)[0]}
-        return (by_kernel if len(devices) == 1 and not torch.version.hip else by_twin)(
-            keys, *arguments
-        )
+        device, *others = {tensor.device for tensor in route.separate(arguments)[0]}
+        return (by_kernel if not others and _has_kernels(device) else by_twin)(keys, *arguments)
 
     def by_autograd(keys: Any, *arguments: Any) -> Any:
         tensors, _ = route.separate(arguments)

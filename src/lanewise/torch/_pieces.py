@@ -10,8 +10,14 @@ import torch
 from lanewise.torch._operators import call, ops
 
 
-def cat(tensors: Sequence[Any], dim: int = 0, *, out: Any = None) -> Any:
-    """As `torch.cat`."""
+def cat(
+    tensors: Sequence[Any], dim: int | None = None, *, axis: int | None = None, out: Any = None
+) -> Any:
+    """As `torch.cat`. `dim` is 0 by default, and `axis` is another name for it."""
+    if dim is None:
+        dim = 0 if axis is None else axis
+    elif axis is not None:
+        raise TypeError(f"dim={dim!r} and axis={axis!r} mean the same; pass only one")
     if out is not None:
         return torch.cat(tensors, dim, out=out)
     return call(ops.cat.default, torch.cat, tensors, dim)
