@@ -5,7 +5,7 @@ from __future__ import annotations
 from lanewise._core.dtypes import U64, DType, integer
 from lanewise._ir import Value, convert, copysign, minimum, rint, select, trunc
 
-_LIMB = (1 << 32) - 1
+LIMB = (1 << 32) - 1
 
 
 def round_to_whole(quotient: Value, rounding: str) -> Value:
@@ -29,16 +29,16 @@ def divide_words(total: Value, divisor: int, rounding: str) -> Value:
 
 def divide_limbs(high: Value, low: Value, divisor: Value, rounding: str, result: DType) -> Value:
     """Saturates `(high * 2^32 + low) / divisor`, for `low >= 0` and `|divisor| < 2^31`."""
-    high, low = high + (low >> 32), low & _LIMB
+    high, low = high + (low >> 32), low & LIMB
     is_negative = (high < 0) ^ (divisor < 0)
     low = select(high < 0, -low, low)
     high = (select(high < 0, -high, high) + (low >> 32)).view(U64)
     size = select(divisor < 0, -divisor, divisor).view(U64).splat(high.lanes)
 
     upper = high // size
-    rest = (high - upper * size) << 32 | (low & _LIMB).view(U64)
+    rest = (high - upper * size) << 32 | (low & LIMB).view(U64)
     lower = _divide_magnitude(rest, size, rounding, can_tie=True)
-    overflows = upper + (lower >> 32) > _LIMB
+    overflows = upper + (lower >> 32) > LIMB
     limit = select(is_negative, upper.constant(-result.lowest), result.highest)
     magnitude = select(overflows, limit, minimum((upper << 32) + lower, limit))
     return convert(select(is_negative, -magnitude, magnitude), result)

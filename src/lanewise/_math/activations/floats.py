@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from lanewise._core.dtypes import F32, integer
 from lanewise._ir import Operand, Value, in_step, multiply_add, select
 
+HUGE = 2.0**60  # Its square is finite, and adding 1 changes neither.
+
 
 def by_type(x: Value, single: float, double: float) -> float:
     return single if x.dtype == F32 else double

@@ -5,7 +5,7 @@ from __future__ import annotations
 from lanewise._ir import Value, copysign, fma, minimum, multiply_add, select, sqrt
 from lanewise._math.activations.cases import Cases
 from lanewise._math.activations.coefficients import ASIN, ATAN, PI
-from lanewise._math.activations.floats import flip, polynomial, sign_of
+from lanewise._math.activations.floats import HUGE, flip, polynomial, sign_of
 
 
 def asin(x: Value) -> Value:
@@ -57,7 +57,7 @@ def atan(x: Value) -> Value:
 
 
 def atan_grad(dy: Value, x: Value) -> Cases:
-    return Cases(abs(x) > 2.0**60, lambda: dy / multiply_add(x, x, 1), lambda: dy / x / x)
+    return Cases(abs(x) > HUGE, lambda: dy / multiply_add(x, x, 1), lambda: dy / x / x)
 
 
 def _fold(size: Value) -> tuple[Value, Value, Value]:

@@ -21,6 +21,7 @@ from lanewise._ir import (
 from lanewise._math.activations.cases import Cases
 from lanewise._math.activations.coefficients import ATANH, LN2, WIDE_ATANH
 from lanewise._math.activations.floats import (
+    HUGE,
     at_least,
     bits_of,
     exponent_bias,
@@ -30,8 +31,6 @@ from lanewise._math.activations.floats import (
     shifter,
     sign_of,
 )
-
-_HUGE = 2.0**60  # Its square is finite, and too large for a 1 beside it to matter.
 
 
 def asinh(x: Value) -> Cases:
@@ -46,12 +45,12 @@ def asinh(x: Value) -> Cases:
         k, sinh_k, cosh_k = _nearest_step(size + root)
         return _hyperbolic_angle(k, (size - sinh_k) / (root + cosh_k), size)
 
-    cases = Cases(size > _HUGE, ordinary, lambda: _log(size, 1))
+    cases = Cases(size > HUGE, ordinary, lambda: _log(size, 1))
     return cases.then(lambda result: flip(result, sign_of(x)))
 
 
 def asinh_grad(dy: Value, x: Value) -> Cases:
-    return Cases(abs(x) > _HUGE, lambda: dy / sqrt(multiply_add(x, x, 1)), lambda: dy / abs(x))
+    return Cases(abs(x) > HUGE, lambda: dy / sqrt(multiply_add(x, x, 1)), lambda: dy / abs(x))
 
 
 def acosh(x: Value) -> Cases:
@@ -69,11 +68,11 @@ def acosh(x: Value) -> Cases:
         root_error = fma(-root, root, radicand) * mirror(root, -1)
         return _hyperbolic_angle(k, s, root, root_error)
 
-    return Cases(x > _HUGE, ordinary, lambda: _log(x, 1))
+    return Cases(x > HUGE, ordinary, lambda: _log(x, 1))
 
 
 def acosh_grad(dy: Value, x: Value) -> Cases:
-    return Cases(abs(x) > _HUGE, lambda: dy / sqrt(fma(x, x, -1)), lambda: dy / abs(x))
+    return Cases(abs(x) > HUGE, lambda: dy / sqrt(fma(x, x, -1)), lambda: dy / abs(x))
 
 
 def atanh(x: Value) -> Cases:
@@ -96,7 +95,7 @@ def atanh(x: Value) -> Cases:
 
 
 def atanh_grad(dy: Value, x: Value) -> Cases:
-    return Cases(abs(x) > _HUGE, lambda: dy / fma(-x, x, 1), lambda: -dy / x / x)
+    return Cases(abs(x) > HUGE, lambda: dy / fma(-x, x, 1), lambda: -dy / x / x)
 
 
 def logit(x: Value, eps: Value) -> Cases:

@@ -6,9 +6,7 @@ import math
 
 from lanewise._ir import Value, multiply_add, select, unordered
 from lanewise._math.activations.cases import Cases
-from lanewise._math.activations.floats import at_least, at_most, bits_of, flip, sign_of
-
-_HUGE = 2.0**60  # Adding 1 does not change it, and its square is finite.
+from lanewise._math.activations.floats import HUGE, at_least, at_most, bits_of, flip, sign_of
 
 
 def relu(x: Value) -> Value:
@@ -51,14 +49,14 @@ def softsign(x: Value) -> Value:
 
     Worst: 1.50 ULP in float32, at 2047.3749; 1.50 in float64, at -16383.079850958498.
     """
-    size = at_most(abs(x), _HUGE)
+    size = at_most(abs(x), HUGE)
     return flip(size / (size + 1), sign_of(x))
 
 
 def softsign_grad(dy: Value, x: Value) -> Cases:
     size = abs(x)
     return Cases(
-        size > _HUGE, lambda: dy / multiply_add(size, size + 2, 1), lambda: dy / size / size
+        size > HUGE, lambda: dy / multiply_add(size, size + 2, 1), lambda: dy / size / size
     )
 
 

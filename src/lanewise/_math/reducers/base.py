@@ -29,9 +29,8 @@ class Reducer(ABC):
     """Cells are lifted to states, states are combined, and a state is finished to a result."""
 
     is_associative = False  # Whether regrouping leaves every bit as it is.
-    shows_nan = (
-        False  # Whether inspecting a window's first part is as good as inspecting its cells.
-    )
+    # Whether inspecting the first part of a window's state is as good as inspecting its cells.
+    shows_nan = False
 
     def __init__(self, reduction: Reduction, number: Value, scales: Scales, lanes: int) -> None:
         self.reduction = reduction

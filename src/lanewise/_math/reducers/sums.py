@@ -20,11 +20,9 @@ from lanewise._ir import (
 )
 from lanewise._ir.convert import narrow_together, widen_apart
 from lanewise._ir.shuffle import unzip
-from lanewise._math.division import divide_limbs, divide_words, round_to_whole
+from lanewise._math.division import LIMB, divide_limbs, divide_words, round_to_whole
 from lanewise._math.quantized import requantize
 from lanewise._math.reducers.base import Reducer, State, pairwise
-
-_LIMB = (1 << 32) - 1
 
 
 class _Sum(Reducer):
@@ -145,7 +143,7 @@ class IntegerSum(_Sum):
     def _as_float(self, state: State) -> Value:
         if self.reduction.two_words:
             high, low = state
-            return convert(high + (low >> 32), F64) * 2.0**32 + small_int_to_float(low & _LIMB)
+            return convert(high + (low >> 32), F64) * 2.0**32 + small_int_to_float(low & LIMB)
         total = state[0]
         if total.dtype.bits == 32 and self.count_type == F32:
             total = total.view(I32)  # It is small, and x86 converts only signed lanes.
@@ -183,4 +181,4 @@ class QuantizedSum(IntegerSum):
 
 
 def _limbs(value: Value) -> tuple[Value, Value]:
-    return (value >> 32).view(I64), (value & _LIMB).view(I64)
+    return (value >> 32).view(I64), (value & LIMB).view(I64)
