@@ -8,8 +8,10 @@ from typing import Protocol
 
 from lanewise._core.dtypes import integer
 from lanewise._cpu.pooling.generators.cells import Cells, Running, Source
+from lanewise._cpu.pooling.generators.counts import store_count
 from lanewise._cpu.pooling.generators.frame import Frame
 from lanewise._cpu.pooling.generators.table import Bounds
+from lanewise._cpu.pooling.problem import FEW_CHANNELS
 from lanewise._cpu.pooling.runs import RUNS_AT_ONCE
 from lanewise._ir import Builder, Value, Variable, maximum, minimum, pick, reduce_each
 from lanewise._math.reducers import Reducer, State
@@ -26,11 +28,10 @@ class Reader(Protocol):
 class RunReducer:
     def __init__(self, frame: Frame, channels: int) -> None:
         self.frame, self.channels = frame, channels
-        self.period = math.lcm(
-            frame.lanes, channels
-        )  # Elements until lanes meet the same channels.
+        # Elements until lanes meet the same channels.
+        self.period = math.lcm(frame.lanes, channels)
         self.width = min(self.period // channels, frame.b.target.lanes(frame.reducer.parts[0].bits))
-        capacity = RUNS_AT_ONCE * channels + max(frame.lanes, 4)
+        capacity = RUNS_AT_ONCE * channels + max(frame.lanes, FEW_CHANNELS)
         self.partials = frame.reserve(capacity * frame.lanes)
         self.counts = Source(frame.take(8 * capacity), frame.reducer.count_type)
 
@@ -48,9 +49,8 @@ class RunReducer:
                 for channel in range(channels):
                     slot = self.partials.at((run * channels + channel) * width)
                     slot.store(one_channel(frame.reducer, states, channel, channels, width))
-                if (count := frame.count(bounds.counted)) is not None:
-                    # The copies past the last run keep an unused lane from dividing by zero.
-                    self.counts.at(run * channels).pointer.store(count.splat(max(frame.lanes, 4)))
+                if frame.is_counted:
+                    store_count(frame, self.counts, run, channels, bounds.counted)
             with b.loop(0, at_once * channels, width) as element:
                 bundles = [
                     self.partials.at((element + i) * width).load(width) for i in range(width)

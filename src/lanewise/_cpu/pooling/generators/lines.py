@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from lanewise._core.target import Target
 from lanewise._cpu.pooling.generators.across_lanes import RunReducer, lane_mask
 from lanewise._cpu.pooling.generators.cells import Cells, Source
+from lanewise._cpu.pooling.generators.counts import store_count
 from lanewise._cpu.pooling.generators.doubling import double
 from lanewise._cpu.pooling.generators.frame import Frame
 from lanewise._cpu.pooling.generators.gather import gather
@@ -145,10 +146,7 @@ class _Lines:
         lanes, length = frame.lanes, inner.outputs * channels
         if frame.is_counted:
             with b.loop(0, inner.outputs) as output:
-                count = frame.count(inner[output].counted)
-                assert count is not None
-                # The copies past the last output keep an unused lane from dividing by zero.
-                self.counts.at(output * channels).pointer.store(count.splat(max(lanes, 4)))
+                store_count(frame, self.counts, output, channels, inner[output].counted)
         with each_output(frame, self.outer) as line:
             rows = [tap.at(line.number * self.pitch).opaque() for tap in taps]
             if not self.stride:

@@ -11,12 +11,13 @@ from typing import Any
 from lanewise._core.dtypes import I64
 from lanewise._core.target import Target
 from lanewise._cpu.pooling.generators.cells import Cells, Source
+from lanewise._cpu.pooling.generators.counts import store_count
 from lanewise._cpu.pooling.generators.frame import Frame
 from lanewise._cpu.pooling.generators.passes import Passes, dense
 from lanewise._cpu.pooling.generators.slide import slide_axes
 from lanewise._cpu.pooling.generators.table import WindowTable
 from lanewise._cpu.pooling.generators.tile import each_output
-from lanewise._cpu.pooling.problem import Spec
+from lanewise._cpu.pooling.problem import FEW_CHANNELS, Spec
 from lanewise._cpu.pooling.separable import Separable
 from lanewise._cpu.tasks import tiles
 from lanewise._ir import Value, Variable, join, maximum, minimum, pick, select, transpose_blocks
@@ -58,10 +59,7 @@ def _flat_counts(frame: Frame, tables: Sequence[WindowTable], channels: int) -> 
     counts = Source(frame.scratch, frame.reducer.count_type)
     if frame.is_counted:
         with each_output(frame, tables) as output:
-            count = frame.count(output.counted)
-            assert count is not None
-            # The copies past the last output keep an unused lane from dividing by zero.
-            counts.at(output.number * channels).pointer.store(count.splat(max(frame.lanes, 4)))
+            store_count(frame, counts, output.number, channels, output.counted)
     return counts
 
 
@@ -74,7 +72,8 @@ def _flat_positions(frame: Frame, channels: int) -> Source:
             for axis in frame.axes:
                 cell = loops.enter_context(b.loop(0, axis.length))
                 number, place = number * axis.length + cell, axis.move(place, cell)
-            positions.at(number * channels).pointer.store(b.index(place.position).splat(4))
+            slot = positions.at(number * channels).pointer
+            slot.store(b.index(place.position).splat(FEW_CHANNELS))
     return positions
 
 
