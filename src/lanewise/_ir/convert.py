@@ -89,14 +89,32 @@ def _int_to_float(value: Value, dtype: DType) -> Value:
     return _cast(value, "sitofp" if value.dtype.is_signed else "uitofp", dtype)
 
 
-def _half_type(lanes: int) -> ir.Type:
-    return ir.HalfType() if lanes == 1 else ir.VectorType(ir.HalfType(), lanes)
+class _Spelled(ir.Type):  # type: ignore[misc]
+    """A type that llvmlite has no class for."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def _to_string(self) -> str:
+        return self._text
+
+    def __eq__(self, other: object) -> bool:
+        return str(other) == self._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+
+def half_type(dtype: DType, lanes: int) -> ir.Type:
+    """LLVM's own type for 16-bit floats, which are otherwise carried as integers."""
+    element = "half" if dtype == F16 else "bfloat"
+    return _Spelled(element if lanes == 1 else f"<{lanes} x {element}>")
 
 
 def _widen_half(value: Value) -> Value:
     emit = value.builder.emit
     if value.dtype == F16 and value.builder.target.has_half_conversion:
-        half = emit.bitcast(value.handle, _half_type(value.lanes))
+        half = emit.bitcast(value.handle, half_type(F16, value.lanes))
         return value.like(emit.fpext(half, llvm_type(F32, value.lanes)), F32)
     bits = convert(value.view(U16), U32)
     if value.dtype == BF16:
@@ -109,10 +127,10 @@ def _widen_half(value: Value) -> Value:
 
 
 def _narrow_to_half(value: Value, dtype: DType) -> Value:
-    emit = value.builder.emit
-    if dtype == F16 and value.builder.target.has_half_conversion:
-        half = emit.fptrunc(value.handle, _half_type(value.lanes))
-        return value.like(emit.bitcast(half, llvm_type(F16, value.lanes)), F16)
+    emit, target = value.builder.emit, value.builder.target
+    if target.has_half_conversion and (dtype == F16 or target.device == "cuda"):
+        half = emit.fptrunc(value.handle, half_type(dtype, value.lanes))
+        return value.like(emit.bitcast(half, llvm_type(dtype, value.lanes)), dtype)
     is_nan = unordered(value, value)
     if dtype == BF16:
         narrow = select(is_nan, 0x7FC0, _shift_to_nearest_even(value.view(U32), 16))

@@ -11,31 +11,15 @@ from typing import Any
 
 from llvmlite import ir
 
-from lanewise._core.dtypes import BF16, F16, F32, I32, I64, U32, DType, integer
+from lanewise._core.dtypes import F16, F32, I32, I64, U32, DType, integer
 from lanewise._core.target import Target
 from lanewise._ir.arithmetic import select, unordered
 from lanewise._ir.builder import Builder, Variable
-from lanewise._ir.convert import convert
+from lanewise._ir.convert import convert, half_type
 from lanewise._ir.memory import POINTER, Pointer
 from lanewise._ir.values import Operand, Value, llvm_type
 
 _GLOBAL, _SHARED = 1, 3  # NVPTX's address spaces.
-
-
-class _Spelled(ir.Type):  # type: ignore[misc]
-    """A type that llvmlite has no class for."""
-
-    def __init__(self, text: str) -> None:
-        self._text = text
-
-    def _to_string(self) -> str:
-        return self._text
-
-    def __eq__(self, other: object) -> bool:
-        return str(other) == self._text
-
-    def __hash__(self) -> int:
-        return hash(self._text)
 
 
 class _ByValue(ir.ArgumentAttributes):  # type: ignore[misc]
@@ -200,8 +184,7 @@ def float_extremum(which: str, first: Value, second: Value, *, omits_nan: bool) 
     name = f"llvm.{which}{'num' if omits_nan else 'imum'}"
     if dtype.bits > 16:
         return first.intrinsic(name, second)
-    element, suffix = {F16: ("half", "f16"), BF16: ("bfloat", "bf16")}[dtype]
-    held = _Spelled(element if lanes == 1 else f"<{lanes} x {element}>")
+    held, suffix = half_type(dtype, lanes), "f16" if dtype == F16 else "bf16"
     operands = [builder.emit.bitcast(value.handle, held) for value in (first, second)]
     result = builder.intrinsic(f"{name}.{f'v{lanes}' * (lanes > 1)}{suffix}", held, operands)
     return first.like(builder.emit.bitcast(result, first.type))
