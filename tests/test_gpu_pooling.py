@@ -26,7 +26,7 @@ from samples import parts
 from test_mode_pool import counted
 
 import lanewise as lw
-from lanewise._cuda import pool_launch, spreading, stages
+from lanewise._cuda import patches, spreading, stages
 
 STEM = {"size": 3, "stride": 2, "padding": 1}
 
@@ -36,7 +36,7 @@ def small_gpu():
     """Small arrays are then shared out as large ones are."""
     with (
         mock.patch.object(stages, "BUSY_THREADS", 512),
-        mock.patch.object(pool_launch, "BUSY_THREADS", 64),
+        mock.patch.object(patches, "BUSY_THREADS", 64),
         mock.patch.object(spreading, "BUSY_THREADS", 16),
     ):
         yield

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from lanewise._core.counting import pieces
 from lanewise._core.geometry import Windows
+from lanewise._cuda.patches import Rim
 from lanewise._runtime.grid import Divisor, Fixed, Parameter
 
 
@@ -22,6 +23,24 @@ class Geometry(NamedTuple):
     counted_start: Parameter
     counted_stop: Parameter
     bias: Parameter
+
+
+class Counting(NamedTuple):
+    """For an average whose windows do not all count alike."""
+
+    windows: Geometry
+    full: Rim | None  # Those of a patch that count every tap.
+    size: Parameter
+
+
+def counting(windows: Windows, full: Rim | None = None) -> Counting:
+    return Counting(geometry(windows), full, windows.size)
+
+
+def full_windows(windows: Windows) -> tuple[int, int]:
+    """The range of sliding windows in which an average counts every tap."""
+    first = pieces(windows.counted_start - windows.offset, windows.step)
+    return first, (windows.counted_stop - windows.extent - windows.offset) // windows.step + 1
 
 
 def geometry(windows: Windows) -> Geometry:

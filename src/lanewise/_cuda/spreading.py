@@ -12,13 +12,15 @@ from lanewise._core.dtypes import F32, F64, DType
 from lanewise._core.geometry import Windows
 from lanewise._core.layout import Layout, Region
 from lanewise._core.spreading import Spreading
-from lanewise._cuda import elementwise, geometry
-from lanewise._cuda.buffers import BUSY_THREADS, GENERATORS, buffers_of, merged
+from lanewise._cuda import elementwise, geometry, spread_patches
+from lanewise._cuda.buffers import BUSY_THREADS, GENERATORS, buffers_of, merged, power_above
 from lanewise._cuda.geometry import Geometry
+from lanewise._cuda.spread_patches import Line
 from lanewise._runtime.grid import THREADS, WIDEST, Divisor, Fixed, Parameter, Work, grid_launch
 
 _MOST_UNROLLED = 16
-_LOADED_WORDS = 64  # For all of a thread's planes.
+_LOADED_WORDS = 32  # For the planes that a thread takes at once.
+_MOST_PLANES = 32  # In a thread.
 
 
 class Spec(NamedTuple):
@@ -26,7 +28,7 @@ class Spec(NamedTuple):
     accumulator: DType
     lanes: int  # Channels in a thread.
     run: int  # Or cells of the innermost axis.
-    planes: int  # In a thread.
+    planes: int  # That a thread takes at once.
     is_counted: bool  # Whether windows count differently, so that each term has its own weight.
     is_compensated: bool
 
@@ -45,7 +47,7 @@ class Parameters(NamedTuple):
     dx: Parameter
     axes: tuple[SpreadAxis, ...]
     items: Parameter
-    planes: Parameter  # The length of the outermost axis.
+    planes: Parameter  # The length of the outermost axis, if a thread takes several.
     divisor: Parameter
 
 
@@ -57,11 +59,16 @@ def configure(operation: Spreading, outputs: Sequence[Layout | None], region: Re
     every, size, dtype = operation.windows, dx.dtype.itemsize, dx.dtype
     terms, cells = math.prod(min(_tries(w)) for w in every), math.prod(w.size for w in every)
     divisor = operation.divisor or (cells if all(w.counts_alike for w in every) else None)
-    is_short = terms <= (4096 if dtype.bits == 16 else 14) and cells < 1 << 24
+    lines = _lines(operation, region, dy.layout, dx.layout, divisor)
+    unrolls = spread_patches.unrolls([w for w in every if not _broadcasts(w, divisor)])
+    is_short = (unrolls or terms <= (4096 if dtype.bits == 16 else 14)) and cells < 1 << 24
     is_ordinary = divisor is None or 1e-30 < abs(divisor) < 1e30
     accumulator = F32 if dtype != F64 and is_short and is_ordinary else F64
+    if unrolls:
+        return Work([spread_patches.launch(lines, dy, dx, accumulator, divisor)])
 
-    axes = _axes(operation, region, dy.layout, dx.layout, divisor, terms <= _MOST_UNROLLED)
+    searched = iter([every[n] for n in dx.layout.order if not _broadcasts(every[n], divisor)])
+    axes = [_axis(x, x.windows and next(searched), terms <= _MOST_UNROLLED) for x in lines]
     inner, lanes, run = axes[-1], 1, 1
     if inner.dx_stride == size:
         vector = math.gcd(WIDEST // size, inner.threads)
@@ -72,15 +79,17 @@ def configure(operation: Spreading, outputs: Sequence[Layout | None], region: Re
     if inner.dy_stride == 0:
         inner = inner._replace(dy_stride=Fixed(0))
     axes[-1] = inner._replace(threads=inner.threads // (lanes * run))
-    length, planes = axes[0].threads, _planes(axes, lanes * run * accumulator.itemsize // 4, terms)
-    axes[0] = axes[0]._replace(threads=pieces(length, planes))
+    length, each = axes[0].threads, _planes(axes)
+    words = lanes * run * accumulator.itemsize // 4 * min(max(terms, 4), _MOST_UNROLLED)
+    planes = min(each, power_above(_LOADED_WORDS // words + 1) // 2 or 1)
+    axes[0] = axes[0]._replace(threads=pieces(length, each))
     items = math.prod(axis.threads for axis in axes)
     parameters = Parameters(
         dy.place([*(axis.dy_stride for axis in axes[:-1]), lanes * inner.dy_stride]),
         dx.place([*(axis.dx_stride for axis in axes[:-1]), lanes * run * inner.dx_stride]),
         tuple(axis._replace(threads=Divisor(axis.threads)) for axis in axes),
         items,
-        length,
+        length if each > 1 else None,
         float(divisor or 1),
     )
     reach = max(dy.reach, dx.reach, *(geometry.reach(every[axis]) for axis in operation.axes))
@@ -91,44 +100,42 @@ def configure(operation: Spreading, outputs: Sequence[Layout | None], region: Re
     return Work([grid_launch(f"{GENERATORS}.spread", spec, parameters, blocks=blocks, reach=reach)])
 
 
-def _planes(axes: Sequence[SpreadAxis], words: int, terms: int) -> int:
+def _planes(axes: Sequence[SpreadAxis]) -> int:
     """Finding a cell's windows costs more than adding them, so a thread takes several planes."""
     if len(axes) == 1 or axes[0].windows:
         return 1
-    spare = math.prod(axis.threads for axis in axes) // BUSY_THREADS
-    fitting = _LOADED_WORDS // (words * min(max(terms, 4), _MOST_UNROLLED))
-    most = min(8, fitting, axes[0].threads, spare)
-    return 1 << max(most, 1).bit_length() - 1
+    spare = math.prod(axis.threads for axis in axes) // (2 * BUSY_THREADS)
+    return 1 << max(min(_MOST_PLANES, axes[0].threads, spare), 1).bit_length() - 1
 
 
-def _axes(
-    operation: Spreading, region: Region, dy: Layout, dx: Layout, divisor: float | None, bakes: bool
-) -> list[SpreadAxis]:
-    """Those that are not pooled, or are one window, only broadcast `dy`, and are merged."""
-    every, axes = operation.windows, list[SpreadAxis]()
+def _broadcasts(windows: Windows, divisor: float | None) -> bool:
+    return windows.is_identity or (windows.is_whole and divisor is not None)
+
+
+def _lines(
+    operation: Spreading, region: Region, dy: Layout, dx: Layout, divisor: float | None
+) -> list[Line]:
+    """The axes in memory order. Those that are not pooled, or are one window, are merged."""
+    every, lines = operation.windows, list[Line]()
     dy_strides = [stride * (w.total > 1) for w, stride in zip(every, dy.strides, strict=True)]
-
-    def broadcasts(axis: int) -> bool:
-        return every[axis].is_identity or (every[axis].is_whole and divisor is not None)
-
-    for is_plain, group in itertools.groupby(dx.order, broadcasts):
+    for is_plain, group in itertools.groupby(dx.order, lambda n: _broadcasts(every[n], divisor)):
         if is_plain:
             joined = merged(dx.shape, [dy_strides, dx.strides], group)
-            axes += (SpreadAxis(n, None, None, None, *each) for n, each in joined if n > 1)
+            lines += (Line(length, None, *each) for length, each in joined if length > 1)
             continue
         for axis in group:
-            part, (windows, taps) = every[axis].around(region[axis]), _tries(every[axis])
-            shape, tries = geometry.geometry(part), min(windows, taps)
-            if bakes and part.is_sliding and part.step <= 4 and part.extent <= 16:
-                # With these baked in, neighbouring cells can be seen to share their windows.
-                offset = Fixed(part.offset) if abs(part.offset) < 16 else part.offset
-                shape = shape._replace(
-                    step=Fixed(part.step), extent=Fixed(part.extent), offset=offset
-                )
-            strides = dy_strides[axis], dx.strides[axis]
-            tries = Fixed(tries) if bakes else tries
-            axes.append(SpreadAxis(part.length, shape, tries, Fixed(taps < windows), *strides))
-    return axes or [SpreadAxis(1, None, None, None, 0, 0)]
+            part = every[axis].around(region[axis])
+            lines.append(Line(part.length, part, dy_strides[axis], dx.strides[axis]))
+    return lines or [Line(1, None, 0, 0)]
+
+
+def _axis(line: Line, whole: Windows | None, bakes: bool) -> SpreadAxis:
+    if not (line.windows and whole):
+        return SpreadAxis(line.length, None, None, None, *line[2:])
+    windows, taps = _tries(whole)
+    tries = Fixed(min(windows, taps)) if bakes else min(windows, taps)
+    shape = geometry.geometry(line.windows)
+    return SpreadAxis(line.length, shape, tries, Fixed(taps < windows), *line[2:])
 
 
 def _tries(windows: Windows) -> tuple[int, int]:

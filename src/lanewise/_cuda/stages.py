@@ -5,6 +5,7 @@ All choices are made from the whole operation, so a region adds its cells in the
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from lanewise._runtime.grid import THREADS, WIDEST
 MOST_UNROLLED = 32  # Cells in a window.
 _MOST_REREAD = 8  # Where windows that cannot be unrolled overlap more, axes go one at a time.
 _MOST_SERIAL = 256  # Loads in one thread.
+COPIED_BYTES = 28 << 10  # Of a block's planes. With more, fewer blocks would run at once.
 
 
 class Line(NamedTuple):
@@ -45,6 +47,8 @@ class Teams(NamedTuple):
     splits: int  # Blocks. If there are several, the next stage joins their results.
     width: int  # Neighbouring cells in one load.
     unroll: int
+    by_lines: bool = False  # Whether the unrolled loads are a window's last axis.
+    copies_planes: bool = False  # Whether a block first copies its planes to shared memory.
 
 
 class Stage(NamedTuple):
@@ -59,9 +63,9 @@ class Stage(NamedTuple):
         if not self.teams:
             unrolled = sum((line.full.size - 1).bit_length() for line in self.lines)
             return unrolled + (self.addend is not None)
-        size, splits, width, unroll = self.teams
+        size, splits, width, unroll = self.teams[:4]
         rounds = pieces(math.prod(line.taps for line in self.lines), size * splits * width * unroll)
-        return rounds + (size * width * unroll).bit_length() - 1 + (self.addend is not None)
+        return rounds + (size * width * unroll - 1).bit_length() + (self.addend is not None)
 
 
 class Traits(NamedTuple):
@@ -140,6 +144,13 @@ class _Planner:
         unroll = 8 if lanes * width * itemsize <= 4 else 4 if lanes * width < 16 else 2
         unroll = min(unroll, power_above(loads)) if is_light else 1
         threads = math.prod(line.full.total for line in lines) // lanes
+        pooled = [line for line in lines if line.is_pooled]
+        # Counting through several axes for each load would cost more than the load.
+        by_lines = is_light and width == 1 and len(pooled) > 1 and 3 <= pooled[-1].taps <= 8
+        unroll = pooled[-1].taps if by_lines else unroll
+        is_ragged = source < 0 and is_dense and is_light and width * itemsize < WIDEST
+        if is_ragged and (size := _team_on_copies(lines, itemsize)):
+            return Teams(size, 1, width, unroll, by_lines, True)
 
         # Neighbouring threads must read neighbouring bytes: either cells or channels.
         size, splits, most = 1, 1, THREADS
@@ -158,7 +169,29 @@ class _Planner:
         if size == most and wants_more(16 * unroll):
             while wants_more(4 * unroll):
                 splits *= 2
-        return Teams(size, splits, width, unroll)
+        return Teams(size, splits, width, unroll, by_lines)
+
+
+def _team_on_copies(lines: Sequence[Line], itemsize: int) -> int:
+    """The smallest team with which a block's planes fit in shared memory, or 0.
+
+    Small planes of odd sizes can be read by whole vectors only together.
+    """
+    plane = list(itertools.dropwhile(lambda line: not line.is_pooled, lines))
+    if not plane or not all(line.is_pooled for line in plane):
+        return 0
+    windows = math.prod(line.full.total for line in plane)
+    plane_bytes = math.prod(line.full.length for line in plane) * itemsize
+    for size in (1, 2, 4, 8, 16, 32)[: 6 if windows == 1 else 2]:
+        if planes_in_block(size, windows) * plane_bytes + 2 * WIDEST <= COPIED_BYTES:
+            threads = math.prod(line.full.total for line in lines) * size
+            return size if threads >= BUSY_THREADS // 8 else 0
+    return 0
+
+
+def planes_in_block(team: int, windows: int) -> int:
+    """The most that it touches, if each has so many windows."""
+    return pieces(THREADS // team - 1, windows) + 1
 
 
 def _done(windows: Windows) -> Windows:

@@ -39,6 +39,9 @@ class Memory(Pointer):
     def __add__(self, offset: Operand) -> Memory:
         return Memory(self.grid, super().__add__(offset).handle, self.alignment)
 
+    def aligned(self, alignment: int) -> Memory:
+        return Memory(self.grid, self.handle, alignment)
+
     def load(self, dtype: DType, lanes: int = 1) -> Value:
         size = dtype.itemsize * lanes
         held, count = (U32, size // 4) if dtype.bits < 32 and size >= 4 else (dtype, lanes)

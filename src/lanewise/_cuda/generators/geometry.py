@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lanewise._cuda.geometry import Geometry
+from lanewise._cuda.geometry import Counting, Geometry
 from lanewise._ir import Operand, Value, maximum, minimum
 
 
@@ -25,3 +25,11 @@ def counted(g: Geometry, window: Value) -> Value:
         taps_before(g, start, minimum(edge, stop)) for edge in (g.counted_start, g.counted_stop)
     )
     return up_to - before
+
+
+def counted_in_patch(counting: Counting, first: Value, number: int) -> Value:
+    """As `counted`, for a thread's window of that number."""
+    if counting.full and counting.full.holds(number):
+        size: Value = counting.size
+        return size
+    return counted(counting.windows, first + number)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from lanewise._core.dtypes import integer
 from lanewise._core.target import Target
 from lanewise._cuda.generators.extremes import FirstExtreme, FloatExtreme
-from lanewise._cuda.generators.geometry import counted
+from lanewise._cuda.generators.geometry import counted_in_patch
 from lanewise._cuda.generators.kernel import Kernel
 from lanewise._cuda.pool_launch import Parameters, Spec
 from lanewise._ir import Operand, Value, convert, select, split
@@ -25,6 +25,7 @@ class Frame:
         assert isinstance(outline.spec, Spec)
         self.k, self.spec = Kernel(module, outline, target), outline.spec
         self.p: Parameters = self.k.parameters
+        self.sources = self.p.sources
         reduction, (number, *scales) = self.spec.reduction, self.p.numbers
         arguments = reduction, number, Scales(*scales), self.spec.lanes
         in_order = is_unrolled and self.spec.is_ordered and self.spec.reads_cells
@@ -48,7 +49,7 @@ class Frame:
             blanks = (self.k.zeros(reducer.reduction.source),)
         else:
             blanks = (reducer.padding(),)
-        for place, blank in zip(self.p.sources, blanks, strict=True):
+        for place, blank in zip(self.sources, blanks, strict=True):
             for offset in offsets:
                 place += offset
             parts.append(split(place.load_if(inside, blank.splat(lanes * width)), lanes))
@@ -75,9 +76,13 @@ class Frame:
             return self.reducer.fold([cells for (cells,) in taps])
         return self.reducer.merge(taps)
 
-    def write(self, windows: Sequence[Value], states: Sequence[State]) -> None:
-        """The states are of the window with these coordinates, and of those after it."""
+    def write(
+        self, firsts: Sequence[Value], states: Sequence[State], point: Sequence[int] = ()
+    ) -> None:
+        """The states are of the window at `point` from the thread's first, and those after it."""
         k, p, reducer = self.k, self.p, self.reducer
+        point = point or [0] * len(firsts)
+        windows = [first + step for first, step in zip(firsts, point, strict=True)]
         offsets = [k.dot(windows, each) for each in zip(*(a.strides for a in p.axes), strict=True)]
         if p.addends:
             places = zip(p.addends, offsets[len(p.results) :], reducer.parts, strict=True)
@@ -86,7 +91,7 @@ class Frame:
             states = list(map(reducer.combine, states, zip(*addends, strict=True)))
         if self.spec.finishes:
             states = [
-                reducer.finish(state, self._count([*windows[:-1], windows[-1] + number]))
+                reducer.finish(state, self._count(firsts, [*point[:-1], point[-1] + number]))
                 for number, state in enumerate(states)
             ]
         for place, offset, values in zip(
@@ -94,11 +99,11 @@ class Frame:
         ):
             (place + offset).store(pack(values))
 
-    def _count(self, windows: Sequence[Value]) -> Value | None:
+    def _count(self, firsts: Sequence[Value], point: Sequence[int]) -> Value | None:
         if self.spec.reduction.divisor != "counted":
             return None
         count = self.k.constant(1, self.reducer.count_type)
-        for axis, window in zip(self.p.axes, windows, strict=True):
-            if axis.counted:
-                count *= convert(counted(axis.counted, window), count.dtype)
+        for axis, first, number in zip(self.p.axes, firsts, point, strict=True):
+            if axis.counting:
+                count *= convert(counted_in_patch(axis.counting, first, number), count.dtype)
         return count

@@ -5,23 +5,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from lanewise._core.dtypes import U32
 from lanewise._core.target import Target
 from lanewise._cuda.generators.geometry import edges, taps_before
 from lanewise._cuda.generators.kernel import both
 from lanewise._cuda.generators.pool_frame import Frame, Tap
-from lanewise._ir import Value, Variable, minimum
+from lanewise._cuda.teamwork import Copy, Teamwork
+from lanewise._ir import Value, Variable, convert, minimum
+from lanewise._ir.grid import Memory
 from lanewise._math.reducers import State
-from lanewise._runtime.grid import THREADS, Outline
+from lanewise._runtime.grid import THREADS, WIDEST, Outline
 
 _FAN_IN = 8  # States that one thread merges between two barriers.
 
 
 def generate(outline: Outline, target: Target) -> Any:
     frame = Frame(__name__, outline, target, is_unrolled=False)
-    k, p, spec, reducer = frame.k, frame.p, frame.spec, frame.reducer
-    teams, size = THREADS // spec.team, spec.lanes * reducer.parts[0].itemsize
+    k, spec, reducer = frame.k, frame.spec, frame.reducer
+    work: Teamwork = frame.p.sharing
+    teams, size = THREADS // work.size, spec.lanes * reducer.parts[0].itemsize
     # Neighbouring threads read neighbouring bytes: a window's cells, or else channels.
-    pace = 1 if p.axes[-1].windows else teams
+    pace = 1 if work.axes[-1].windows else teams
+    if work.copy:
+        frame.sources = (_copy_planes(frame, work.copy, teams),)
 
     def role(thread: Value, members: int) -> tuple[Value, Value]:
         """Its team, and its place among so many members of it."""
@@ -30,17 +36,17 @@ def generate(outline: Outline, target: Target) -> Any:
         return thread % teams, thread // teams
 
     def windows_of(team: Value) -> list[Value]:
-        places = k.coordinates(k.block * teams + team, [axis.threads for axis in p.axes])
-        return [place * axis.run for place, axis in zip(places, p.axes, strict=True)]
+        *outer, inner = k.coordinates(k.block * teams + team, [axis.teams for axis in work.axes])
+        return [*outer, inner * spec.lanes]
 
-    members, shared = spec.team, None
+    members, shared = work.size, None
     while True:
         fan_in = 0 if shared is None else min(_FAN_IN, members)
         members, earlier = members // max(fan_in, 1), shared
         shared = [k.shared(teams * members * size) for _ in reducer.parts if members > 1]
         with k.phase() as thread:
             team, member = role(thread, members)
-            with k.when((thread < teams * members) & (k.block * teams + team < p.items)):
+            with k.when((thread < teams * members) & (k.block * teams + team < work.items)):
                 if earlier is None:
                     state = _reduce(frame, windows_of(team), member)
                 else:
@@ -63,37 +69,65 @@ def generate(outline: Outline, target: Target) -> Any:
     return k.close()
 
 
+def _copy_planes(frame: Frame, copy: Copy, teams: int) -> Memory:
+    """Returns where the source would start, if all of it were in shared memory.
+
+    The vectors at either end hold bytes of others, but each is in a page that holds ours.
+    """
+    k, (source,), stride = frame.k, frame.p.sources, frame.p.axes[0].source_stride
+    last = minimum(k.block * teams + (teams - 1), frame.p.sharing.items - 1)
+    start = k.block * teams // copy.windows * stride
+    start -= convert((source + start).address & WIDEST - 1, k.index_type)
+    size = last // copy.windows * stride + copy.plane_bytes - start
+    tile, vectors = k.shared(copy.vectors * THREADS * WIDEST), (source + start).aligned(WIDEST)
+    with k.phase() as thread:
+        offsets = [(thread + n * THREADS) * WIDEST for n in range(copy.vectors)]
+        loaded = [(vectors + at).load_if(at < size, k.zeros(U32, WIDEST // 4)) for at in offsets]
+        for at, vector in zip(offsets, loaded, strict=True):
+            (tile + at).store(vector)
+    return (tile + -start).aligned(source.alignment)
+
+
 def _reduce(frame: Frame, windows: Sequence[Value], member: Value) -> State:
     """One member's share of a window. Loads are numbered as if it had every tap it could."""
-    k, p, spec = frame.k, frame.p, frame.spec
-    starts, pooled = [], []
-    for axis, window in zip(p.axes, windows, strict=True):
-        if g := axis.windows:
+    k, p = frame.k, frame.p
+    work: Teamwork = p.sharing
+    starts, pooled, counts = [], [], []
+    for axis, shared, window in zip(p.axes, work.axes, windows, strict=True):
+        if g := shared.windows:
             start, stop = edges(g, window)
             window = start + taps_before(g, start, 0) * g.dilation
-            pace = g.dilation * (spec.width if axis is p.axes[-1] else 1)
+            pace = g.dilation * (work.width if axis is p.axes[-1] else 1)
             pooled.append((axis, pace, minimum(stop, g.length) - window))
+            counts.append(shared.loads)
         starts.append(window)
     offset = k.dot(starts, (axis.source_stride for axis in p.axes))
     position = k.dot(starts, (axis.index_step for axis in p.axes)) + p.first_index
 
-    def load(number: Value) -> list[Tap]:
-        taps = k.coordinates(number, [axis.taps for axis, _, _ in pooled])
+    def load(taps: Sequence[Value]) -> list[Tap]:
         cells = [tap * pace for tap, (_, pace, _) in zip(taps, pooled, strict=False)]
-        inside = [cell < room for cell, (_, _, room) in zip(cells, pooled, strict=True)]
+        moves = [cell * a.source_stride for cell, (a, _, _) in zip(cells, pooled, strict=True)]
         return frame.load(
-            [offset + k.dot(cells, (axis.source_stride for axis, _, _ in pooled))],
-            both(number < p.loads, *inside),
+            [sum(moves[:-1], offset), *moves[-1:]],
+            both(*(cell < room for cell, (_, _, room) in zip(cells, pooled, strict=True))),
             position + k.dot(cells, (axis.index_step for axis, _, _ in pooled)),
-            spec.width,
+            work.width,
         )
 
-    sharers = spec.team
-    if spec.is_split:
-        member, sharers = windows[0] * spec.team + member, p.axes[0].threads * spec.team
+    sharers = work.size
+    if work.is_split:
+        member, sharers = windows[0] * work.size + member, work.axes[0].teams * work.size
     state = [Variable(part) for part in frame.reducer.identity()]
-    with k.loop(member, p.loads, sharers * spec.unroll) as first:
-        share = frame.fold([tap for n in range(spec.unroll) for tap in load(first + n * sharers)])
+    stop, step = work.loads, sharers * work.unroll
+    if work.by_lines:
+        stop, step = work.loads // work.unroll, sharers
+    with k.loop(member, stop, step) as first:
+        if work.by_lines:
+            line = k.coordinates(first, counts[:-1])
+            points = [[*line, k.index(n)] for n in range(work.unroll)]
+        else:
+            points = [k.coordinates(first + n * sharers, counts) for n in range(work.unroll)]
+        share = frame.fold([tap for point in points for tap in load(point)])
         total = frame.reducer.combine(tuple(part.value for part in state), share)
         for part, value in zip(state, total, strict=True):
             part.value = value

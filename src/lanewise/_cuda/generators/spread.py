@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+from lanewise._core.dtypes import DType
 from lanewise._core.target import Target
 from lanewise._cuda.generators.geometry import counted, edges
 from lanewise._cuda.generators.kernel import Kernel, both
@@ -24,19 +26,30 @@ def generate(outline: Outline, target: Target) -> Any:
         first, batch = inner * (spec.lanes * spec.run), p.axes[0]
         # A thread's planes are far apart, so that each of a warp's stores is one stretch.
         skips = [n * batch.threads for n in range(1, spec.planes)]
-        sources = [
-            p.dy + minimum(skip, p.planes - 1 - outer[0]) * batch.dy_stride for skip in skips
-        ]
-        cells = [
-            _gradients(k, spec, [p.dy, *sources], [*outer, first + n]) for n in range(spec.run)
-        ]
-        values, *others = map(pack, zip(*cells, strict=True))
-        dx = p.dx + k.dot([*outer, first], (axis.dx_stride for axis in p.axes))
-        dx.store(values)
-        for skip, values in zip(skips, others, strict=True):
-            with k.when(outer[0] + skip < p.planes):
-                (dx + skip * batch.dx_stride).store(values)
+        with _rounds(k, outer, spec.planes * batch.threads) as outer:
+            sources = [
+                p.dy + minimum(skip, p.planes - 1 - outer[0]) * batch.dy_stride for skip in skips
+            ]
+            cells = [
+                _gradients(k, spec, [p.dy, *sources], [*outer, first + n]) for n in range(spec.run)
+            ]
+            values, *others = map(pack, zip(*cells, strict=True))
+            dx = p.dx + k.dot([*outer, first], (axis.dx_stride for axis in p.axes))
+            dx.store(values)
+            for skip, values in zip(skips, others, strict=True):
+                with k.when(outer[0] + skip < p.planes):
+                    (dx + skip * batch.dx_stride).store(values)
     return k.close()
+
+
+@contextmanager
+def _rounds(k: Kernel, outer: list[Value], skip: Value) -> Iterator[list[Value]]:
+    """Moves on through the planes. LLVM takes the search for a cell's windows out of the loop."""
+    if k.parameters.planes is None:
+        yield outer
+        return
+    with k.loop(outer[0], k.parameters.planes, skip) as plane:
+        yield [plane, *outer[1:]]
 
 
 def _gradients(k: Kernel, spec: Spec, sources: Sequence[Any], cell: Sequence[Value]) -> list[Value]:
@@ -83,10 +96,14 @@ def _gradients(k: Kernel, spec: Spec, sources: Sequence[Any], cell: Sequence[Val
     if spec.is_compensated:
         result = select(abs(result) < math.inf, result + error.value, result)
     if not spec.is_counted:
-        divisor = convert(p.divisor, wide)
-        # By a reciprocal where narrowing hides its rounding, as averages do.
-        result = result * (1.0 / divisor) if spec.dtype.bits < wide.bits else result / divisor
+        result = divided(result, p.divisor, spec.dtype)
     return split(convert(result, spec.dtype), spec.lanes)
+
+
+def divided(total: Value, divisor: Value, dtype: DType) -> Value:
+    """By a reciprocal where narrowing to `dtype` will hide its rounding, as averages do."""
+    divisor = convert(divisor, total.dtype)
+    return total * (1.0 / divisor) if dtype.bits < total.dtype.bits else total / divisor
 
 
 def _each_window(

@@ -1,0 +1,69 @@
+"""Generates the gradient of an average by small windows, as the transpose of its pooling."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from lanewise._core.target import Target
+from lanewise._cuda.generators.geometry import counted_in_patch
+from lanewise._cuda.generators.kernel import Kernel
+from lanewise._cuda.generators.patch import Patch, Point, each_patch
+from lanewise._cuda.generators.spread import divided
+from lanewise._cuda.spread_patches import Parameters, Spec
+from lanewise._ir import Value, convert, maximum, multiply_add, split
+from lanewise._ir.grid import pack
+from lanewise._runtime.grid import Outline
+
+
+def generate(outline: Outline, target: Target) -> Any:
+    k, spec = Kernel(__name__, outline, target), outline.spec
+    assert isinstance(spec, Spec)
+    each_patch(k, k.parameters.patches, functools.partial(_Cells, k, spec))
+    return k.close()
+
+
+class _Cells(Patch[Value, Value]):
+    """A window's count is a product over the axes, so each axis weighs its own terms."""
+
+    def __init__(self, k: Kernel, spec: Spec, number: Value) -> None:
+        self.spec = spec
+        self.p: Parameters = k.parameters
+        super().__init__(k, self.p.patches, number)
+
+    def load(self, first: Point, count: int, inside: Value | None) -> list[Value]:
+        spec, place = self.spec, self.p.dy
+        for move in self.moves(self.starts, first, (axis.dy_stride for axis in self.p.axes)):
+            place += move
+        loaded = place.load_if(inside, self.k.zeros(spec.dtype, spec.lanes * count))
+        terms = convert(loaded, spec.accumulator)
+        return split(self._divided(terms) if spec.divides_first else terms, spec.lanes)
+
+    def fold(self, taps: Sequence[int], cells: Sequence[Value]) -> Value:
+        return self.merge(len(self.sides) - 1, taps, cells)
+
+    def merge(self, axis: int, taps: Sequence[int], partials: Sequence[Value]) -> Value:
+        if not taps:
+            return self.k.constant(0, self.spec.accumulator, self.spec.lanes)
+        if (counting := self.p.axes[axis].counting) is None:
+            return functools.reduce(operator.add, partials)
+        total = None
+        for tap, term in zip(taps, partials, strict=True):
+            # A window that does not exist has a term of zero, and may count nothing.
+            count = maximum(counted_in_patch(counting, self.starts[axis], tap), 1)
+            weight = 1.0 / convert(count, term.dtype)
+            total = term * weight if total is None else multiply_add(term, weight, total)
+        assert total is not None
+        return total
+
+    def write(self, point: Point, partials: Sequence[Value]) -> None:
+        place, totals = self.p.dx, pack([lane for each in partials for lane in split(each, 1)])
+        for move in self.moves(self.firsts, point, (axis.dx_stride for axis in self.p.axes)):
+            place += move
+        totals = totals if self.spec.divides_first else self._divided(totals)
+        place.store(convert(totals, self.spec.dtype))
+
+    def _divided(self, value: Value) -> Value:
+        return value if self.p.divisor is None else divided(value, self.p.divisor, self.spec.dtype)
