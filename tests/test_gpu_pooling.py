@@ -213,6 +213,42 @@ def test_each_way_of_sharing_out_a_window(gpu, name, shape, dtype, keywords):
     check_values(gpu, name, x, **keywords)
 
 
+def sharing_of(name, x, **keywords):
+    """How the first launch shares out its work."""
+    plan = lw.plan(name, lw.TensorSpec(x.shape, x.dtype, x.strides, "cuda"), **keywords)
+    return plan._bound.binding.recipes[0].spec.tree.sharing
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype", "keywords"),
+    [
+        ("global_avg_pool", (301, 7, 7), "float32", {}),
+        ("global_max_pool", (90, 13, 13), "float16", {}),
+        ("adaptive_avg_pool", (23, 17, 19), "float32", {"output_size": (4, 5)}),
+        ("adaptive_max_pool", (70, 9, 11), "uint8", {"output_size": (2, 3)}),
+    ],
+)
+def test_small_planes_are_read_together_from_any_address(gpu, name, shape, dtype, keywords):
+    rng, keywords = np.random.default_rng(0), keywords | {"axes": (1, 2)}
+    x = random_array(rng, math.prod(shape) + 1, dtype, "max" in name)[1:].reshape(shape)
+    assert sharing_of(name, x, **keywords).copy and not sharing_of(name, x[::-1], **keywords).copy
+    result = check_values(gpu, name, x, **keywords)
+    assert_same(call(gpu, getattr(lw, name), x[::-1], **keywords), result[::-1])
+    assert_a_region_has_the_bits_of_one_run(gpu, rng, name, x, result, **keywords)
+    if "max" in name:
+        check_indices(gpu, name, x, **keywords)
+
+
+@pytest.mark.parametrize("name", ["avg_pool", "max_pool"])
+def test_a_long_run_steps_back_at_the_end_and_takes_its_channels_in_bands(gpu, name):
+    x = random_array(np.random.default_rng(0), (1, 23, 5, 128), "float32", "max" in name)
+    keywords = {"size": 3, "stride": 1, "padding": ((2, 1), (1, 1)), "ceil_mode": True}
+    keywords |= {"axes": (1, 2)} if "avg" in name else {"axes": (1, 2), "dilation": (2, 1)}
+    patches = sharing_of(name, x, **keywords)
+    assert patches.band and patches.sides[0].periods > 4 and patches.sides[0].last
+    (check_values if "avg" in name else check_indices)(gpu, name, x, **keywords)
+
+
 @pytest.mark.parametrize("cells", [[math.nan, 1, math.nan], [-math.inf] * 3, [-0.0, 0.0, -1]])
 def test_ties_and_nans_are_settled_alike_by_a_thread_and_by_several_blocks(gpu, cells):
     check_indices(gpu, "max_pool", np.tile(np.float32(cells), (2, 16)), **STEM, axes=1)
@@ -224,11 +260,14 @@ def test_ties_and_nans_are_settled_alike_by_a_thread_and_by_several_blocks(gpu, 
     [
         ((11, 7, 9), "float32", {"size": 3, "stride": 1, "padding": 1, "axes": (1, 2)}),
         ((5, 6, 8), "float16", {"size": 2, "axes": 1}),
+        ((3, 11, 12), "float16", {"size": 3, "ceil_mode": True, "axes": (1, 2)}),
+        ((2, 21, 16), "float32", {"size": 5, "stride": 1, "padding": 2, "axes": (1, 2)}),
+        ((43, 11, 12), "float32", {"size": 6, "stride": 5, "padding": 1, "axes": (1, 2)}),
         ((3, 2100), "float64", {"size": 1001, "stride": 1, "axes": 1}),
     ],
-    ids=["planes left over", "planes of channels", "a long sum"],
+    ids=["edges", "channels", "threes", "25 terms", "planes left over", "a long sum"],
 )
-def test_gradients_of_several_planes_in_a_thread(gpu, shape, dtype, geometry):
+def test_each_way_of_sharing_out_a_gradient(gpu, shape, dtype, geometry):
     pooled = reference_indices.pooled_shape(shape, reference.sliding_windows(shape, **geometry))
     # Terms of one sign and nearly one size make rounding errors add up.
     dy = np.broadcast_to(np.linspace(0.1, 0.7, shape[0]), pooled[::-1]).T.astype(dtype, order="C")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from lanewise._core.counting import pieces
 from lanewise._core.geometry import Windows
 from lanewise._cuda.buffers import BUSY_THREADS
-from lanewise._runtime.grid import Divisor, Fixed, Parameter
+from lanewise._runtime.grid import WIDEST, Divisor, Fixed, Parameter
 
 _WINDOW_WORDS = 64  # What a thread may hold of its input, to share it along a line.
 _THREAD_BYTES = 64  # Moving fewer does not repay the instructions that find a thread's place.
@@ -120,7 +120,7 @@ class Patching:
         if inner.is_pooled:
             self._share_along_line()
         run = self.periods[-1] * len(inner.taps)
-        self.stored = run if result.widest and inner.total % run == 0 else 1
+        self.stored = math.gcd(WIDEST, run, inner.total) if result.widest else 1
         pooled = [number for number, comb in enumerate(combs[:-1]) if comb.is_pooled]
         self._lead = pooled[0] if pooled else len(combs) - 2
         if self._lead >= 0:
@@ -178,7 +178,8 @@ class Patching:
         results = math.prod(each.stride * periods for each, periods in pairs)
         cells = math.prod(min(each.pace * n, len(each.cells(n)) * each.lanes) for each, n in pairs)
         moved = cells * self._source.itemsize + results * self._result.itemsize
-        shared = max(2 * len(comb.cells(1)) - len(comb.cells(2)), 0)
+        short, long = (len(comb.cells(n)) for n in (_LONGEST_RUN, 2 * _LONGEST_RUN))
+        shared = max(2 * short - long, 0)
         wish = max(pieces(_THREAD_BYTES, moved), _HALO_SHARE * shared // comb.pace)
         most = min(_LONGEST_RUN, _MOST_RESULTS * lanes // results, 2 * self.items // BUSY_THREADS)
         for periods in range(max(min(wish, most), 1), 0, -1):

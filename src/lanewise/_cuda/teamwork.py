@@ -58,7 +58,11 @@ def teamwork(teams: Teams, spans: Sequence[Span], lanes: int, source: Buffer) ->
         ),
         math.prod(counts),
         math.prod(filter(None, loads)),
-        *map(Fixed, (teams.size, teams.width, teams.unroll, teams.by_lines, teams.splits > 1)),
+        Fixed(teams.size),
+        Fixed(teams.width),
+        Fixed(teams.unroll),
+        Fixed(teams.by_lines),
+        Fixed(teams.splits > 1),
         _copy(teams, spans, source) if teams.copies_planes else None,
     )
 

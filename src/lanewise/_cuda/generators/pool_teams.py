@@ -85,7 +85,8 @@ def _copy_planes(frame: Frame, copy: Copy, teams: int) -> Memory:
         loaded = [(vectors + at).load_if(at < size, k.zeros(U32, WIDEST // 4)) for at in offsets]
         for at, vector in zip(offsets, loaded, strict=True):
             (tile + at).store(vector)
-    return (tile + -start).aligned(source.alignment)
+    moved: Memory = tile + -start
+    return moved.aligned(source.alignment)
 
 
 def _reduce(frame: Frame, windows: Sequence[Value], member: Value) -> State:

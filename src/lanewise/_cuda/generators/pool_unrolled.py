@@ -29,7 +29,8 @@ class _Windows(Patch[Tap, State]):
     def load(self, first: Point, count: int, inside: Value | None) -> list[Tap]:
         offsets = self.moves(self.starts, first, (axis.source_stride for axis in self.axes))
         steps = self.moves(self.starts, first, (axis.index_step for axis in self.axes))
-        return self.frame.load(offsets, inside, sum(steps, self.frame.p.first_index), count)
+        position = self.k.index(sum(steps, self.frame.p.first_index))
+        return self.frame.load(offsets, inside, position, count)
 
     def fold(self, taps: Sequence[int], cells: Sequence[Tap]) -> State:
         if isinstance(self.frame.reducer, FirstExtreme):

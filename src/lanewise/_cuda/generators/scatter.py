@@ -49,7 +49,7 @@ class _Share:
             return cell * self.spec.planes + self.plane
         return self.plane * (self.spec.capacity // self.spec.planes) + cell
 
-    def each_source(self, act: Callable[[Value, Value, Value], None], reports: bool) -> None:
+    def each_source(self, act: Callable[[Value, Value, Value], object], reports: bool) -> None:
         """Acts on the slot, the number and the value of each source that lands in the tile."""
         k, p, spec = self.k, self.p, self.spec
         with k.when(self.exists):
