@@ -77,6 +77,19 @@ def test_a_tensor_keeps_its_gradients_its_sign_and_its_version(torch):
             lw.relu(out)
 
 
+def test_a_repeated_call_still_tells_what_differs(torch):
+    x = torch.tensor(X)
+    with stand_in():
+        for tensor in (x, x + 1, torch._neg_view(x), x.repeat_interleave(2)[::2], x.double()):
+            for _ in range(2):
+                assert torch.equal(lw.relu(torch.disguise(tensor)), tensor.relu())
+        with pytest.raises(ValueError, match="requires grad"):
+            lw.relu(torch.disguise(x.clone().requires_grad_()))
+        lw.concat([torch.disguise(x)] * 2)
+        with pytest.raises(ValueError, match="moves no data"):
+            lw.concat([torch.disguise(x), x])
+
+
 def test_a_negated_tensor_keeps_its_sign_beside_another_librarys_array(torch):
     negated = torch.disguise(torch._neg_view(torch.tensor(X)))
     export = torch.Tensor.__dlpack__

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,6 +20,7 @@ from lanewise._core.layout import Layout, dense
 # Plain tuples, since a small call is mostly the making of these.
 Queue: TypeAlias = tuple["Library", int, int]  # The device's ordinal, and a stream's handle.
 View: TypeAlias = tuple[int, Hashable, Any]  # An address, a key for the layout, and what owns it.
+Glance: TypeAlias = tuple[list[int], tuple[tuple[Any, ...], ...]]
 Allocate: TypeAlias = Callable[[], tuple[Any, int]]  # Gives an array and its address.
 
 # The default stream, as DLPack spells it. The driver takes it too, and never as a thread's own.
@@ -51,6 +52,13 @@ class Library(ABC):
 
     @abstractmethod
     def allocator(self, layout: Layout, ordinal: int) -> Allocate: ...
+
+    def glance(self, arrays: Sequence[Any]) -> Glance | None:
+        """The addresses, and for each array its device and all else that `view` would look at.
+
+        It checks nothing. None means that some array needs `view`.
+        """
+        return None
 
     def prepare_to_write(self, array: Any, name: str) -> None:
         """Refuses an array that must not be written."""
@@ -125,6 +133,18 @@ class _Torch(Library):
             raise TypeError(f"{name} is a tensor with no memory; pass a plain one")
         return address, key, array
 
+    def glance(self, arrays: Sequence[Any]) -> Glance | None:
+        kind, addresses, keys = type(arrays[0]), [], []
+        try:
+            for x in arrays:
+                if type(x) is not kind or not x.is_cuda or x.is_neg() or x.is_conj():
+                    return None
+                addresses.append(x.data_ptr())
+                keys.append((x.get_device(), x.shape, x.stride(), x.dtype, x.requires_grad))
+        except RuntimeError:
+            return None
+        return (addresses, tuple(keys)) if all(addresses) else None
+
     def layout(self, key: Any, name: str) -> Layout:
         shape, steps, dtype = key
         element = dlpack.element_named(str(dtype).removeprefix("torch."), name)
@@ -164,6 +184,15 @@ class _CuPy(Library):
 
     def view(self, array: Any, name: str, stream: int) -> View:
         return array.data.ptr, (array.shape, array.strides, array.dtype), array
+
+    def glance(self, arrays: Sequence[Any]) -> Glance | None:
+        kind, addresses, keys = type(arrays[0]), [], []
+        for x in arrays:
+            if type(x) is not kind:
+                return None
+            addresses.append(x.data.ptr)
+            keys.append((x.data.device_id, x.shape, x.strides, x.dtype))
+        return addresses, tuple(keys)
 
     def layout(self, key: Any, name: str) -> Layout:
         shape, strides, dtype = key

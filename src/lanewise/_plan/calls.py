@@ -155,17 +155,32 @@ def gpu_operands(name: str, inputs: Sequence[Any]) -> Operands | None:
 
 
 def _call_on_gpu(name: str, inputs: Sequence[Any], out: Any, arguments: tuple[Any, ...]) -> Any:
+    """A call that was checked before is known at a glance."""
+    if (known := _gpu_types.get(type(inputs[0]))) is None:
+        return None
+    library, short_key = known[0], None
+    executable: Any
+    if out is None and (glance := library.glance(inputs)):
+        try:
+            short_key = name, glance[1], _dumps(arguments, 2)
+            executable = _cache[short_key]
+        except (KeyError, ValueError):
+            pass
+        else:
+            return executable.call_again(library, glance[1][0][0], glance[0])
     if (operands := gpu_operands(name, inputs)) is None:
         return None
-    library = operands.queue[0]
     key = (name, library, library.has_64_bits, *operands.keys)
     try:
-        executable: Any = _cache[(*key, _dumps(arguments, 2))]
+        executable = _cache[(*key, _dumps(arguments, 2))]
     except (KeyError, ValueError):
         executable = None
     if executable is None:
         executable = _find(name, key, arguments, _make_for_gpu, operands)
-    return executable.call(operands, out)
+    result = executable.call(operands, out)
+    if short_key and _is_plain(arguments) and executable.takes_addresses(operands.queue):
+        _remember(short_key, executable)
+    return result
 
 
 def view_inputs(name: str, inputs: Sequence[Any]) -> tuple[list[Array], Kind]:
@@ -214,9 +229,13 @@ def _find(
     keywords = dict(zip(OPERATORS[name].argument_names, arguments, strict=True))
     executable = make(name, keywords, *operands)
     if full_key is not None:
-        _make_room(len(executable.operation.inputs) + len(executable.outputs))
-        _cache[full_key] = executable
+        _remember(full_key, executable)
     return executable
+
+
+def _remember(key: object, executable: Executable) -> None:
+    _make_room(len(executable.operation.inputs) + len(executable.outputs))
+    _cache[key] = executable
 
 
 def _make(name: str, keywords: dict[str, Any], inputs: Sequence[Array], kind: Kind) -> Executable:

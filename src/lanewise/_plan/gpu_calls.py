@@ -116,6 +116,20 @@ class GpuExecutable(Executable):
         operands.finish()
         return out
 
+    def call_again(self, library: Library, ordinal: int, addresses: list[int]) -> Any:
+        """For inputs like those of an earlier `call`, if `takes_addresses`."""
+        allocators, _, bound = self._fresh[library, ordinal]
+        results = []
+        for allocate in allocators:
+            result, address = allocate()
+            results.append(result)
+            addresses.append(address)
+        bound.run((library, ordinal, library.stream(ordinal)), addresses)
+        return self.pack(results)
+
+    def takes_addresses(self, queue: Queue) -> bool:
+        return not self.fresh(queue)[2].is_registered
+
     def fresh(self, queue: Queue) -> tuple[list[Allocate], list[Layout], Bound]:
         """What makes new results on that device, their layouts, and the kernel for them."""
         if (found := self._fresh.get(key := queue[:2])) is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import math
 import operator
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -57,8 +57,7 @@ class Program:
             # Its library frees it in the order of the stream, or the call waits while holding it.
             held, scratch = library.scratch(queue, self._scratch_bytes)
             addresses = [*addresses, scratch]
-        low_bits = functools.reduce(operator.or_, addresses, WIDEST)
-        key = ordinal, low_bits & -low_bits
+        key = ordinal, math.gcd(WIDEST, *addresses)
         gpu, steps = self._loaded.get(key) or self._load(*key)
         must_leave = gpu.enter()
         try:
