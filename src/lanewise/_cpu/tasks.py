@@ -9,11 +9,37 @@ from contextlib import contextmanager
 from lanewise._core.dtypes import I64
 from lanewise._core.target import Target
 from lanewise._ir import Builder, Operand, Pointer, Value, Variable, minimum, select
+from lanewise._runtime.abi import JobField
+from lanewise._runtime.native_pool import poll
 from lanewise._runtime.recipe import KERNEL_SYMBOL
+
+_PASSES_PER_POLL = 4096  # Microseconds usually; still brief if each pass takes a page fault.
+
+
+class _PollingBuilder(Builder):
+    """Counts the passes of all loops together, so that no shape of nest can hide from it."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target, KERNEL_SYMBOL, pointers=3, integers=2)
+        self._job = self.pointers[0] + -8 * len(JobField)
+        self._passes_left = Variable(self.constant(_PASSES_PER_POLL))
+
+    @contextmanager
+    def repeat_while(self, condition: Callable[[], Value]) -> Iterator[None]:
+        with super().repeat_while(condition):
+            self._passes_left.value -= 1
+            with self.when(self._passes_left.value.equals(0), rarely=True):
+                status = poll(self._job)
+                with self.when(status.differs(0)):
+                    self.finish(status)
+                self._passes_left.value = self.constant(_PASSES_PER_POLL)
+            yield
 
 
 def kernel_builder(target: Target) -> Builder:
     """For `kernel(parameters, arrays, scratch, first_task, last_task)`."""
+    if target.polls:
+        return _PollingBuilder(target)
     return Builder(target, KERNEL_SYMBOL, pointers=3, integers=2)
 
 

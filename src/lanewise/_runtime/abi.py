@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 MAX_THREADS = 256
 CACHE_LINE = 64
+RAISED = -1  # The status of a job that set a Python exception. Its bits cover any other's.
 
 # The C functions that the runtime calls. It finds them in `Shared.imports`, so that no object
 # file has a symbol for the loader to resolve.
@@ -17,10 +18,13 @@ IMPORTS = (
     "PyErr_NoMemory",
     "PyEval_RestoreThread",
     "PyEval_SaveThread",
+    "PyGILState_Ensure",
+    "PyGILState_Release",
     "PyLong_FromLongLong",
     "PyMem_RawFree",
     "PyMem_RawMalloc",
     "PyThread_acquire_lock",
+    "PyThread_get_thread_ident",
     "PyThread_release_lock",
     "timespec_get",
 )
@@ -41,10 +45,23 @@ class JobField(IntEnum):
     TASKS_PER_ROUND = 2  # Signals are checked between rounds.
     SCRATCH_BYTES = 3
     THREADS = 4  # The most that can help; 0 is a job too short to release the GIL for.
-    # The rest are those of a `threads.Team`, or 0 for the pool's own settings.
+    # The next three are those of a `threads.Team`, or 0 for the pool's own settings.
     TEAM_SIZE = 5
     TEAM_PARALLEL = 6
     TEAM_THREAD_NUMBER = 7
+    WATCH = 8  # The address of a `Watch`, or 0.
+
+
+class Watch(ctypes.Structure):
+    """What the threads of one call poll, if its tasks are too long for Ctrl-C to wait for."""
+
+    _fields_ = (
+        ("poll", ctypes.c_void_p),
+        ("shared", ctypes.c_void_p),
+        ("caller", ctypes.c_ulong),  # The identifier of its thread.
+        ("status", ctypes.c_int64),
+        ("checked_at", ctypes.c_int64),
+    )
 
 
 class Worker(ctypes.Structure):

@@ -6,12 +6,13 @@ import ctypes
 import functools
 import struct
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from lanewise._runtime.abi import CACHE_LINE, IMPORTS, MAX_THREADS, ObjectLayout
+from lanewise._runtime.abi import CACHE_LINE, IMPORTS, MAX_THREADS, ObjectLayout, Watch
 from lanewise._runtime.host import current_target
 from lanewise._runtime.loader import address_of, keep_forever
 from lanewise._runtime.recipe import KERNEL_SYMBOL, Launch, Recipe
@@ -20,6 +21,8 @@ from lanewise._runtime.threads import Team, current_team, pool
 _WORK_TO_RELEASE_GIL = 32 << 10
 _WORK_PER_THREAD = 192 << 10  # With less, waking a thread costs more than it saves.
 _WORK_PER_ROUND = 256 << 20  # Some tens of milliseconds.
+_LONGEST_UNWATCHED_TASK = 128 << 20
+_OWN_POOL = Team(0)
 _METH_FASTCALL = 0x80
 
 
@@ -63,32 +66,39 @@ def c_function(name: str) -> int:
 
 def prepare(launch: Launch, alone: bool = False) -> Callable[..., int]:
     """Loads the kernel. Returns a function from its arrays, all ndarrays, to its status."""
-    work = max(launch.work, 1)
+    work, recipe = max(launch.work, 1), launch.recipe
     threads = max(1, min(work // _WORK_PER_THREAD, launch.tasks, 1 if alone else MAX_THREADS))
+    if polls := work > max(launch.tasks, 1) * _LONGEST_UNWATCHED_TASK:
+        recipe = recipe._replace(target=recipe.target._replace(polls=True))
     header = (
-        address_of(launch.recipe, KERNEL_SYMBOL),
+        address_of(recipe, KERNEL_SYMBOL),
         launch.tasks,
         max(1, min(launch.tasks * _WORK_PER_ROUND // work, launch.tasks)),
         -(-launch.scratch_bytes // CACHE_LINE) * CACHE_LINE,
         threads if work >= _WORK_TO_RELEASE_GIL else 0,
     )
 
-    def pack(team: Team) -> Callable[..., int]:
-        words = (*header, *team, *launch.parameters)
+    def pack(team: Team, watch: int = 0) -> Callable[..., int]:
+        words = (*header, *team, watch, *launch.parameters)
         return functools.partial(builtin("launch"), struct.pack(f"{len(words)}q", *words))
 
-    run = pack(Team(0))
-    if threads == 1:
+    run = pack(_OWN_POOL)
+    if threads == 1 and not polls:
         return run
-    on_team: dict[Team, Callable[..., int]] = {}
+    on_team = {_OWN_POOL: run}
 
     def run_with_workers(*arrays: Any) -> int:
         if (team := current_team.get()) is None:
-            if not pool.is_staffed:
+            team = _OWN_POOL
+            if threads > 1 and not pool.is_staffed:
                 pool.staff(address_of(runtime_recipe(), "work"))
-            return run(*arrays)
-        if not (team.parallel or pool.has(wanted := min(team.size, threads))):
+        elif not (team.parallel or pool.has(wanted := min(team.size, threads))):
             pool.staff(address_of(runtime_recipe(), "work"), wanted)
+        # Python runs signal handlers on no other thread.
+        if polls and threading.get_ident() == threading.main_thread().ident:
+            poll = address_of(runtime_recipe(), "poll")
+            watch = Watch(poll, ctypes.addressof(pool.shared), threading.get_ident())
+            return pack(team, ctypes.addressof(watch))(*arrays)
         if team not in on_team:
             on_team[team] = pack(team)
         return on_team[team](*arrays)

@@ -12,7 +12,7 @@ from typing import Any
 from lanewise._core.dtypes import I32, I64
 from lanewise._core.target import Target
 from lanewise._ir import Builder, Pointer, Value, Variable, convert, maximum, minimum, select
-from lanewise._runtime.abi import CACHE_LINE, JobField, ObjectLayout, Shared
+from lanewise._runtime.abi import CACHE_LINE, RAISED, JobField, ObjectLayout, Shared
 from lanewise._runtime.native_pool import (
     Round,
     call_kernel,
@@ -24,15 +24,16 @@ from lanewise._runtime.native_pool import (
     run_on_pool,
     run_on_team,
 )
+from lanewise._runtime.native_watch import emit_poll
 
 _DATA, _RANK, _SHAPE, _STRIDES, _DTYPE = 0, 8, 16, 24, 40  # In an ndarray, after its header.
-_RAISED = -1  # In place of a kernel's status: a Python exception is set.
 
 
 def generate(objects: ObjectLayout, target: Target) -> Any:
     """Each builtin's `self` is a bytes object that holds the address of `Shared`."""
     drain = emit_drain(target)
     emit_worker(drain)
+    emit_poll(target, drain.module)
     member = emit_member(drain)
     _emit_signature(
         Builder(target, "signature", pointers=2, integers=1, module=drain.module), objects
@@ -65,7 +66,7 @@ def generate(objects: ObjectLayout, target: Target) -> Any:
     with lengthy:
         status.value = _run_rounds(drain, member, shared, threads, job, addresses, scratch)
     b.call(imported(shared, "PyMem_RawFree"), addresses)
-    with b.when(status.value.equals(_RAISED), rarely=True):
+    with b.when(status.value.equals(RAISED), rarely=True):
         b.finish(0)
     b.finish(b.call(imported(shared, "PyLong_FromLongLong"), status.value))
     return b.module
@@ -146,8 +147,8 @@ def _run_rounds(
         with alone:
             status.value = call_kernel(job, arrays, scratch, first, last)
         b.call(imported(shared, "PyEval_RestoreThread"), interpreter)
-        with b.when(last < tasks):
+        with b.when((last < tasks) & status.value.differs(RAISED)):
             error = b.call(imported(shared, "PyErr_CheckSignals"), result=I32)
-            status.value = select(error.equals(0), status.value, _RAISED)
+            status.value = select(error.equals(0), status.value, RAISED)
         done.value = last
     return status.value

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from lanewise._core.dtypes import I32, I64, U64
 from lanewise._core.target import Target
 from lanewise._ir import Builder, Operand, Pointer, Value, Variable, convert, minimum, select
-from lanewise._runtime.abi import CACHE_LINE, IMPORTS, JobField, Shared, Worker
+from lanewise._runtime.abi import CACHE_LINE, IMPORTS, JobField, Shared, Watch, Worker
 
 _CHUNKS_PER_THREAD = 8
 _SPIN_NANOSECONDS = 100_000  # A few times the cost of parking and waking.
@@ -48,6 +48,15 @@ def call_kernel(
     with b.default_float_mode():
         return_value = b.call(kernel, parameters, arrays, scratch, first, last)
     return return_value
+
+
+def poll(job: Pointer) -> Value:
+    """`RAISED` if a signal's handler has ended the job, else 0."""
+    b, watch = job.builder, (job + 8 * JobField.WATCH).load_pointer()
+    status = Variable(b.constant(0))
+    with b.when(watch.address.differs(0)):
+        status.value = b.call((watch + Watch.poll.offset).load_pointer(), watch)
+    return status.value
 
 
 def _has_work(unclaimed: Value, thread: Operand) -> Value:
@@ -105,10 +114,10 @@ def emit_worker(drain: Builder) -> None:
 
     with b.repeat_while(lambda: thread > 0):
         b.call(drain, shared, thread)
-        since = _nanoseconds(shared)
+        since = nanoseconds(shared)
         # Unsigned, so that a clock set back ends the spin too.
         with b.repeat_while(
-            lambda: idle() & ((_nanoseconds(shared) - since).view(U64) < _SPIN_NANOSECONDS)
+            lambda: idle() & ((nanoseconds(shared) - since).view(U64) < _SPIN_NANOSECONDS)
         ):
             b.pause()
         with b.when(idle()):
@@ -124,7 +133,7 @@ def emit_worker(drain: Builder) -> None:
     b.finish(0)
 
 
-def _nanoseconds(shared: Pointer) -> Value:
+def nanoseconds(shared: Pointer) -> Value:
     b = shared.builder
     timespec = b.stack(16)
     b.call(imported(shared, "timespec_get"), timespec, b.constant(1, I32))
@@ -137,7 +146,11 @@ def emit_member(drain: Builder) -> Builder:
     (board,) = b.pointers
     job = (board + Shared.job.offset).load_pointer()
     thread = b.call((job + 8 * JobField.TEAM_THREAD_NUMBER).load_pointer(), result=I32)
-    b.finish(b.call(drain, board, convert(thread, I64)))
+    b.call(drain, board, convert(thread, I64))
+    # The caller could not poll in the team's own barrier.
+    with b.when(thread.equals(0) & job_field(job, JobField.WATCH).differs(0)):
+        _wait_for_chunks(board, job)
+    b.finish(0)
     return b
 
 
@@ -157,20 +170,27 @@ def run_on_team(member: Builder, work: Round) -> Value:
 def run_on_pool(drain: Builder, shared: Pointer, work: Round) -> Value:
     """Runs a round on a pool that this thread owns, and returns its status."""
     b = shared.builder
-    chunks = _publish(shared, work)
+    _publish(shared, work)
     with b.loop(1, work.threads) as thread:
         worker = shared + Shared.workers.offset + thread * ctypes.sizeof(Worker)
         with b.when((worker + Worker.parked.offset).compare_and_swap(1, 0)):
             lock = (worker + Worker.lock.offset).load_pointer()
             b.call(imported(shared, "PyThread_release_lock"), lock)
     b.call(drain, shared, 0)
-    with b.repeat_while(lambda: (shared + Shared.finished.offset).atomic_load() < chunks):
-        b.pause()
+    _wait_for_chunks(shared, work.job)
     return (shared + Shared.status.offset).atomic_load()
 
 
-def _publish(shared: Pointer, work: Round) -> Value:
-    """Opens the round's chunks to claims, and returns their number."""
+def _wait_for_chunks(shared: Pointer, job: Pointer) -> None:
+    b, chunks = shared.builder, (shared + Shared.chunk_count.offset).load(I64)
+    with b.repeat_while(lambda: (shared + Shared.finished.offset).atomic_load() < chunks):
+        with b.when((status := poll(job)).differs(0), rarely=True):
+            (shared + Shared.status.offset).atomic("or", status)
+        b.pause()
+
+
+def _publish(shared: Pointer, work: Round) -> None:
+    """Opens the round's chunks to claims."""
     b = shared.builder
     chunks = minimum(work.last - work.first, work.threads * _CHUNKS_PER_THREAD)
     published: list[tuple[Any, Value | Pointer]] = [
@@ -186,4 +206,3 @@ def _publish(shared: Pointer, work: Round) -> Value:
     for field, value in published:
         (shared + field.offset).store(value)
     (shared + Shared.unclaimed.offset).atomic("xchg", work.threads << 2 * _FIELD_BITS | chunks)
-    return chunks

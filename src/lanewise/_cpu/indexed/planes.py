@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -21,16 +22,17 @@ class PlaneWriter:
 
     def __init__(self, b: Builder, spec: Spec) -> None:
         self.b, self.spec, self.dtype = b, spec, spec.accumulator or spec.values
-        # A function of its own keeps its registers out of the scatter's loop.
-        self._fill = self._emit_fill(
-            Builder(b.target, "fill", pointers=1, integers=4, module=b.module)
-        )
+        self._fill: Callable[..., object] = self._emit_fill
+        if not b.target.polls:  # Only the kernel's own loops can poll.
+            # A function of its own keeps its registers out of the scatter's loop.
+            function = Builder(b.target, "fill", pointers=1, integers=4, module=b.module)
+            self._emit_fill(function.pointers[0], *function.integers)
+            function.finish(0)
+            self._fill = functools.partial(b.call, function)
 
     def fill(self, plane: Pointer, axes: Sequence[FillAxis], width: Value, bits: Value) -> None:
         def emit(_: Pointer, start: Pointer, last: FillAxis) -> None:
-            self.b.call(
-                self._fill, start, last.length, last.plane_step, width * self.dtype.itemsize, bits
-            )
+            self._fill(start, last.length, last.plane_step, width * self.dtype.itemsize, bits)
 
         self._each_line(plane, plane, axes, emit)
 
@@ -73,8 +75,10 @@ class PlaneWriter:
                 result + cell * axis.result_step, plane + cell * axis.plane_step, inner, emit
             )
 
-    def _emit_fill(self, b: Builder) -> Builder:
-        (start,), (cells, step, size, bits) = b.pointers, b.integers
+    def _emit_fill(
+        self, start: Pointer, cells: Value, step: Value, size: Value, bits: Value
+    ) -> None:
+        b = start.builder
         width, itemsize = b.target.lanes(8), self.dtype.itemsize
         pattern = (
             convert(bits, integer(self.dtype.bits, signed=False)).splat(width // itemsize).view(U8)
@@ -96,5 +100,3 @@ class PlaneWriter:
                     (run + (size - width)).store(pattern)
                 with short:
                     run.copy_short(spill, size, width // 2, itemsize)
-        b.finish(0)
-        return b
