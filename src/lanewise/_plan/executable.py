@@ -6,8 +6,6 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from lanewise._core.arrays import Array, allocator, crop, layout_of
 from lanewise._core.layout import Layout, Region, shape_of
 from lanewise._core.lazy import cached
@@ -16,6 +14,7 @@ from lanewise._core.overlap import any_overlap, is_same_memory, overlaps_itself
 from lanewise._core.target import Target
 from lanewise._plan import registry, staging
 from lanewise._plan.registry import Binding, Request, Runner, do_nothing
+from lanewise._plan.slabs import copy_into
 from lanewise._runtime.host import current_target
 
 Outputs = Sequence[Array | None]
@@ -108,7 +107,7 @@ class Executable:
             return
         for output, result in zip(outputs, self.run(inputs), strict=True):
             if output is not None:
-                np.copyto(output, result)
+                copy_into(output, result)
 
     def overlaps(self, inputs: Sequence[Array], outputs: Outputs) -> bool:
         """Whether writing could spoil an input. Outputs that overlap each other are refused."""

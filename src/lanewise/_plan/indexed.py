@@ -11,6 +11,7 @@ from lanewise._core.target import Target
 from lanewise._cpu.indexed.sizing import configure, is_sparse_sum
 from lanewise._plan import registry
 from lanewise._plan.registry import Binding, Kernel, Request, Runner
+from lanewise._plan.slabs import slabs
 from lanewise._runtime import launcher
 from lanewise._runtime.steps import Step, steps_of, until_one_succeeds, with_steps
 
@@ -76,7 +77,8 @@ def load_conversion(
 
 def _bad_index(operation: Indexed, indices: Array) -> IndexError:
     size = operation.planes.size(operation.space)
-    lowest, highest = int(indices.min()), int(indices.max())
+    ends = [int(end) for (slab,) in slabs(indices) for end in (slab.min(), slab.max())]
+    lowest, highest = min(ends), max(ends)
     if highest >= size or lowest < -(operation.name == "convert_indices"):
         culprit = f"{highest if highest >= size else lowest}, outside 0 to {size - 1}"
     else:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 
-import numpy as np
-
 from lanewise._core.arrays import Array, allocate, crop
 from lanewise._core.dtypes import BOOL, NUMBERS
 from lanewise._core.geometry import unpooled
@@ -18,6 +16,7 @@ from lanewise._cpu.pooling.problem import FEW_CHANNELS, Axis, Problem, arrange
 from lanewise._cpu.pooling.strategies import STRATEGIES, Strategy
 from lanewise._plan import indexed, registry
 from lanewise._plan.registry import Binding, Kernel, Request, Runner, do_nothing
+from lanewise._plan.slabs import copy_into, slabs
 from lanewise._runtime import launcher
 from lanewise._runtime.steps import Step, steps_of, until_one_succeeds, with_steps
 
@@ -81,7 +80,7 @@ class _Part:
     def _load_filling(self, target: Target) -> Runner:
         """NumPy can fill any strides with no compiling; only native callers need a kernel."""
         identities = (self.pooling.statistic.identity, -1)
-        slabs = [
+        ends = [
             (number, axis)
             for number, output in enumerate(self.outputs)
             for axis, total in enumerate(self.totals)
@@ -89,11 +88,12 @@ class _Part:
         ]
 
         def fill(x: Array, *outputs: Array) -> None:
-            for number, axis in slabs:
-                outputs[number][(slice(None),) * axis + (-1,)] = identities[number]
+            for number, axis in ends:
+                for (slab,) in slabs(outputs[number][(slice(None),) * axis + (slice(-1, None),)]):
+                    slab[...] = identities[number]
 
         def steps(arrays: tuple[int, ...]) -> Iterator[Step]:
-            for number, axis in slabs:
+            for number, axis in ends:
                 launch = empty_windows.configure(
                     self.outputs[number], axis, identities[number], target
                 )
@@ -150,7 +150,7 @@ def _load_region(strategy: Strategy, request: Request, everything: _Part, region
         results = [allocate(layout) for layout in part.outputs]
         run_wider(crop(x, part.reads), *results)
         for output, result in zip(outputs, results, strict=True):
-            np.copyto(crop(output, region), crop(result, within(region, wider)))
+            copy_into(crop(output, region), crop(result, within(region, wider)))
 
     return run_aside
 

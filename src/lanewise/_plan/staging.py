@@ -13,6 +13,7 @@ from lanewise._core.layout import Layout, Region, dense, intersection, shape_of,
 from lanewise._core.operation import Operation
 from lanewise._plan import registry
 from lanewise._plan.registry import Binding, Kernel, Request, Runner
+from lanewise._plan.slabs import copy_into
 
 TILE_BYTES = 1 << 20
 
@@ -75,7 +76,7 @@ class _Tiles:
                 arrays[len(copies) :], results, *places, strict=True
             ):
                 if output is not None:
-                    np.copyto(crop(output, wanted), crop(result, within(wanted, held)))
+                    copy_into(crop(output, wanted), crop(result, within(wanted, held)))
 
     def check(self, *inputs: Array) -> None:
         for _, part, copies in self._copies(whole(self.operation.shape), inputs):
@@ -120,5 +121,5 @@ def _tile(operation: Operation) -> list[int]:
 
 def _copy(array: Array, layout: Layout) -> Array:
     copy = allocate(layout)
-    np.copyto(copy, array)
+    copy_into(copy, array)
     return copy
