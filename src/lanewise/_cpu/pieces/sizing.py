@@ -124,7 +124,10 @@ def strided(problem: Problem) -> Launch:
         *(whole.strides[a] for a in order),
         *itertools.chain.from_iterable(table),
     ]
-    return _launch(problem, "strided", (problem.is_split, whole.dtype, len(order)), words, tasks)
+    spec = (problem.is_split, whole.dtype, len(order))
+    launch = _launch(problem, "strided", spec, words, tasks)
+    # Small elements move one at a time, no faster than large ones.
+    return launch._replace(work=max(launch.work, 8 * whole.size + 32 * tasks))
 
 
 STRATEGIES: dict[str, Callable[[Problem], Launch | None]] = {

@@ -20,6 +20,7 @@ from lanewise._cpu.sizing import float_word, lanes_within
 from lanewise._runtime.recipe import Launch, Recipe
 
 FEW_CHANNELS = 4  # Up to so many, pixels are packed into vectors; above, channels fill them.
+_WORK_TO_START_A_TASK = 32
 
 
 class Axis(NamedTuple):
@@ -94,8 +95,12 @@ class Problem(NamedTuple):
         tasks: int,
         scratch_bytes: int = 0,
         effort: int = 1,
+        loads: int = 0,
     ) -> Launch:
-        """Packs the words that `generators.frame.Frame` reads, and then the strategy's own."""
+        """Packs the words that `generators.frame.Frame` reads, and then the strategy's own.
+
+        `loads` is how many cells one channel of a plane reads in all, mostly from the cache.
+        """
         axes = (*self.batch, *self.pooled)
         number = run_time_number(self.statistic, self.uniform_count)
         extent = self.channels + sum((a.windows.length - 1) * a.source_step for a in axes)
@@ -108,8 +113,10 @@ class Problem(NamedTuple):
         cells = math.prod(w.length for w in self.windows) * spec.reduction.state_bytes
         results = math.prod(w.total for w in self.windows) * spec.reduction.result.itemsize
         results *= 3 if spec.reduction.index_type else 1
-        work = self.planes * self.channels * (cells + results * effort)
+        rereading = loads * max(spec.reduction.state_bytes, 4) // 4
+        work = self.planes * self.channels * max(cells + results * effort, rereading)
         work *= 1 if spec.reduction.is_light else 32  # Each step takes a power.
+        work = max(work, tasks * _WORK_TO_START_A_TASK)
         recipe = Recipe(f"{__package__}.generators.{generator}", spec, self.target)
         return Launch(recipe, (*words, *own_words), tasks, scratch_bytes, work)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from lanewise._core.counting import pieces
-from lanewise._core.geometry import sliding, unpooled
+from lanewise._core.geometry import Windows, sliding, unpooled
 from lanewise._core.reduction import Reduction
 from lanewise._core.target import Target
 from lanewise._cpu.pooling.problem import FEW_CHANNELS, Axis, Problem
@@ -36,7 +36,12 @@ def runs(problem: Problem) -> Launch:
     scratch = run_scratch(reduction, lanes, problem.channels) + 32 * tile
     spec = problem.spec(reduction, lanes, Runs(problem.channels, windows.is_sliding))
     tasks = pieces(windows.total, tile) * problem.planes
-    return problem.launch("runs", spec, (tile,), tasks, scratch)
+    return problem.launch("runs", spec, (tile,), tasks, scratch, loads=run_loads(windows))
+
+
+def run_loads(windows: Windows) -> int:
+    """However short a run is, finishing it takes as long as reading some vectors."""
+    return windows.total * max(min(windows.size, windows.length), 32)
 
 
 def fits_equal_runs(problem: Problem) -> bool:

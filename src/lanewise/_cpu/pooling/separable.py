@@ -12,7 +12,7 @@ from typing import NamedTuple
 from lanewise._core.counting import pieces
 from lanewise._core.geometry import Windows
 from lanewise._cpu.pooling.problem import FEW_CHANNELS, Problem
-from lanewise._cpu.pooling.runs import run_depth, run_scratch
+from lanewise._cpu.pooling.runs import run_depth, run_loads, run_scratch
 from lanewise._cpu.sizing import even_tile, round_up
 from lanewise._runtime.recipe import Launch
 
@@ -87,7 +87,8 @@ def channels(problem: Problem) -> Launch:
     scratch = 2 * elements * reduction.state_bytes + _table_bytes(tile)
     spec = problem.spec(reduction, lanes, Separable(shares, short))
     words = (*tile, channel_tile, elements)
-    return problem.launch("channels", spec, words, tasks, scratch, _effort(problem.windows))
+    effort, loads = _effort(problem.windows), _loads(problem.windows, shares)
+    return problem.launch("channels", spec, words, tasks, scratch, effort, loads)
 
 
 def planes(problem: Problem) -> Launch:
@@ -135,8 +136,17 @@ def lines(problem: Problem) -> Launch:
         reduction, lanes, Separable(shares, short, width, inner.step * (shuffles and shares[-1]))
     )
     words = (*tile, pitch(tile[-1]), elements)
-    return problem.launch(
-        "lines", spec, words, _tile_count(problem, tile) * problem.planes, scratch, _effort(outer)
+    tasks = _tile_count(problem, tile) * problem.planes
+    read = pieces(inner.total, tile[-1]) * pitch(tile[-1]) // width
+    along = read * (inner.size.bit_length() - 1) * 2 if shares[-1] else run_loads(inner)
+    loads = _loads(outer, shares) * read + math.prod(w.total for w in outer) * along
+    return problem.launch("lines", spec, words, tasks, scratch, _effort(outer), loads)
+
+
+def _loads(axes: Sequence[Windows], shares: Sequence[bool]) -> int:
+    return math.prod(
+        w.length + w.total if shared else w.total * min(w.size, w.length)
+        for w, shared in zip(axes, shares, strict=False)
     )
 
 

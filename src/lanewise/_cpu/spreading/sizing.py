@@ -23,6 +23,7 @@ from lanewise._runtime.recipe import Launch, Recipe
 
 Method: TypeAlias = Literal["channels", "phases", "masks"]
 _SEGMENT_ELEMENTS = 4096
+_WORK_PER_TRY = 16
 
 
 class Spec(NamedTuple):
@@ -140,6 +141,12 @@ def lines(operation: Spreading, problem: Problem) -> Launch | None:
     along = _most_windows_of_a_cell(inner)
     additions = max(min(terms, 8), terms // along + along if terms > 64 else 0)
     work = (result.size * additions + dy.size) * dy.dtype.itemsize
+    # A long window is summed again for each segment, and a dilated one's taps are each tried.
+    *across, tries = (_windows_tried(w) for w in problem.windows)
+    vectors = pieces(segment * channels, lanes) if method == "phases" else segment
+    per_task = terms // along * windows * channels + _WORK_PER_TRY * math.prod(across)
+    per_task += _WORK_PER_TRY * tries * vectors * (inner.dilation > 1)
+    work = max(work, tasks * per_task)
     return Launch(
         Recipe(f"{__package__}.generator", spec, target), tuple(words), tasks, scratch, work
     )
@@ -166,6 +173,10 @@ def _method(inner: Windows, channels: int) -> Method:
     if inner.is_sliding and inner.step <= 4 and inner.extent <= 1 << 16:
         return "phases"
     return "masks" if inner.dilation == 1 else "channels"
+
+
+def _windows_tried(windows: Windows) -> int:
+    return windows.size if windows.dilation > 1 else _most_windows_of_a_cell(windows)
 
 
 def _most_windows_of_a_cell(windows: Windows) -> int:
