@@ -25,5 +25,5 @@ def slabs(*arrays: Array) -> Iterator[tuple[Array, ...]]:
 
 def copy_into(target: Array, source: Array) -> None:
     """The two must not overlap."""
-    for pair in slabs(target, source):
-        np.copyto(*pair)
+    for target_slab, source_slab in slabs(target, source):
+        np.copyto(target_slab, source_slab)
