@@ -9,7 +9,9 @@ from lanewise._plan import (
     pieces,
     pooling,
     spreading,
+    sweeping,
 )
 
-for family in (pooling, indexed, mode, expanding, spreading, pieces, activations, gpu_kernels):
+_CPU = (pooling, indexed, mode, sweeping, expanding, spreading, pieces, activations)
+for family in (*_CPU, gpu_kernels):
     family.register()

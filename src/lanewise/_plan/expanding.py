@@ -7,7 +7,7 @@ import functools
 from lanewise._core.dtypes import BOOL, FLOATS, NUMBERS
 from lanewise._core.indexed import Indexed
 from lanewise._cpu.expanding.guesses import launches
-from lanewise._plan import indexed, registry
+from lanewise._plan import indexed, registry, sweeping
 from lanewise._plan.registry import Binding, Kernel, Request, Runner
 from lanewise._runtime import launcher
 from lanewise._runtime.steps import until_one_succeeds
@@ -21,7 +21,7 @@ def bind(request: Request) -> Binding | None:
     if result.size < _FEWEST_CELLS and not request.insists:
         return None
     guesses = list(launches(operation, result, request.target))
-    if not guesses or not (general := indexed.bind(request)):
+    if not guesses or not (general := sweeping.bind(request) or indexed.bind(request)):
         return None
 
     def load() -> Runner:

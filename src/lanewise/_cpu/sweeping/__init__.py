@@ -1,0 +1,1 @@
+"""The kernel for the gradient of any maximum whose indices sweep their planes."""
