@@ -74,8 +74,17 @@ ADAPTIVE = (
     PoolCase("avg", (4, 256, 30, 30), "adaptive", bins=(7, 7)),
     PoolCase("avg", (16, 2048, 7, 7), "adaptive", bins=(1, 1)),
 )
+# Windows whose gradient is a scatter: they overlap too much for each cell to gather.
+SCATTERED = tuple(
+    RoutingCase("max_pool_grad", pool)
+    for pool in (
+        *both_orders([window("max", (4, 64, 56, 56), 3, 1, 1)]),
+        window("max", (1, 1, 2048, 2048), 5, 2, 2),
+    )
+)
 GRADIENT = (
     *(RoutingCase("max_pool_grad", pool) for pool in both_orders([POOL[1], POOL[0]])),
+    *SCATTERED,
     *(RoutingCase("max_unpool_grad", pool) for pool in both_orders([POOL[1]])),
     *map(AverageGradientCase, both_orders([POOL[4], POOL[5], *ADAPTIVE])),
 )

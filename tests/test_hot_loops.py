@@ -11,18 +11,19 @@ from hot_loops import annotated_assembly, flaws, vector_loops
 from target_calls import unloaded_plan
 
 from benchmarks.cases import ArgmaxCase, PoolCase, RoutingCase
-from benchmarks.groups import GROUPS
+from benchmarks.groups import GROUPS, SCATTERED
 from benchmarks.libraries.lanewise import candidates
 from lanewise._core.target import TARGETS
 from lanewise._cpu.expanding import guesses
 from lanewise._runtime import compiler
 
-# A gather moves one cell at a time by design, and the random cases differ from run to run.
+# Gathers and scatters move one cell at a time by design, and the random cases differ by run.
 CASES = {
     case.name: case
     for name, group in GROUPS.items()
     for case in group.cases(0)
-    if name != "random" and not (isinstance(case, RoutingCase) and case.gathers)
+    if name != "random"
+    and not (isinstance(case, RoutingCase) and (case.gathers or case in SCATTERED))
 }
 MODES = {
     f"mode k2 {rank}-D {dtype}": (
