@@ -25,10 +25,7 @@ def bind(request: Request) -> Binding | None:
     if not launch or not (general := indexed.bind(request)):
         return None
     bets = [launch]
-    # A band of many channels is large, so it pays to bet first that no sum is needed at all.
-    if operation.memory_class == "channels_last" and general_sizing.is_sparse_sum(
-        operation, result
-    ):
+    if general_sizing.is_sparse_sum(operation, result):  # Perhaps no two values meet at all.
         placing = general_sizing.configure(operation, result, request.target, "place")
         bets[:0] = filter(None, [placing])
 
