@@ -70,6 +70,32 @@ def test_the_gradient_of_a_global_average(shape, target):
         assert_same_bits(whole, general)
 
 
+@pytest.mark.parametrize("seed", range(2 * EXAMPLES))
+def test_the_gradient_of_wide_or_uneven_windows_on_small_planes(seed):
+    rng, target, axes = np.random.default_rng(seed), TARGETS[seed % 3], (1, 2)
+    while True:
+        shape = (3, *rng.integers(1, rng.choice([12, 70]), 2).tolist())
+        name, keywords = "adaptive_avg_pool_grad", {"axes": axes}
+        try:
+            if seed % 4:
+                pooled = (3, *(int(rng.integers(1, n + 2)) for n in shape[1:]))
+            else:
+                name, sizes = "avg_pool_grad", rng.integers(1, 12, 2)
+                keywords |= {"size": sizes.tolist(), "stride": rng.integers(1, 9, 2).tolist()}
+                keywords |= {"padding": (sizes // 2).tolist(), "ceil_mode": "keep"}
+                windows = reference.sliding_windows(shape, **keywords)
+                pooled = reference_indices.pooled_shape(shape, windows)
+                keywords["divisor"] = ["valid", "padded", "size", -0.3][rng.integers(4)]
+            dy = random_array(rng, pooled, FLOATS[rng.integers(4)], special=seed % 2)
+            result = on("spread_planes", target, name, [dy], shape, seed % 8 < 4, **keywords)
+            break
+        except (ValueError, DoesNotFit):
+            continue
+    general = on("spread_lines", target, name, [dy], shape, **keywords)
+    assert_same(result, general)
+    assert (np.signbit(result) == np.signbit(general))[result == 0].all()
+
+
 GUESSED = [
     {"size": 2},
     {"size": 2, "ceil_mode": True},

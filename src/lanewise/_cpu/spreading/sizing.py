@@ -6,6 +6,7 @@ entry for each innermost window, and then along that line. No cell is written tw
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -18,12 +19,14 @@ from lanewise._core.spreading import Spreading
 from lanewise._core.target import Target
 from lanewise._cpu.expanding import sizing as expanding
 from lanewise._cpu.pooling.problem import FEW_CHANNELS, Axis, Problem, arrange
-from lanewise._cpu.sizing import even_tile, float_word, lanes_within
+from lanewise._cpu.sizing import even_tile, float_word, lanes_within, round_up
+from lanewise._cpu.spreading.tables import tabulate, taps_of
 from lanewise._runtime.recipe import Launch, Recipe
 
 Method: TypeAlias = Literal["channels", "phases", "masks"]
 _SEGMENT_ELEMENTS = 4096
 _WORK_PER_TRY = 16
+_LONGEST_TABLED, _MOST_TABLED_WINDOWS = 128, 1024
 
 
 class Spec(NamedTuple):
@@ -46,6 +49,14 @@ class WholeSpec(NamedTuple):
     lanes: int
     batch_rank: int
     has_channels: bool
+
+
+class TabledSpec(NamedTuple):
+    dtype: DType
+    accumulator: DType
+    lanes: int
+    batch_rank: int
+    taps: int
 
 
 def pooling_of(operation: Spreading, result: Layout, target: Target) -> Problem | None:
@@ -86,6 +97,47 @@ def whole_planes(operation: Spreading, problem: Problem) -> Launch | None:
         tasks * pieces(cells.length, segment),
         scratch_bytes=0,
         work=problem.planes * cells.length * channels * dtype.itemsize,
+    )
+
+
+def small_planes(operation: Spreading, problem: Problem) -> Launch | None:
+    """Their lines are too short to repay working out each one's windows."""
+    if len(problem.pooled) != 2 or problem.channels != 1:
+        return None
+    (outer, line_step, row_step, _), (inner, *_) = problem.pooled
+    windows, dtype, wide = (
+        outer.total * inner.total,
+        operation.inputs[0].dtype,
+        _accumulator(operation),
+    )
+    if max(outer.length, inner.length) > _LONGEST_TABLED or not 0 < windows <= _MOST_TABLED_WINDOWS:
+        return None
+    if _method(inner, 1) != "masks" or outer.dilation > 1 or outer.size * inner.size >> 24:
+        return None
+    rows = (outer.touching(slice(line, line + 1)) for line in range(outer.length))
+    if max(each.stop - each.start for each in rows) > 2 or (
+        outer.total > 1 and row_step != inner.total
+    ):
+        return None
+    lanes = lanes_within(problem.target.lanes(wide.bits), inner.length)
+    if (taps := max(taps_of(inner, lanes), 2)) > lanes + 2:
+        return None
+
+    tables = tabulate(outer, inner, operation.divisor, wide, lanes, taps)
+    pairs, pitch = len(tables.pairs) // 2, round_up(inner.total + taps, lanes)
+    dy_extent = windows + sum((a.windows.total - 1) * a.result_step for a in problem.batch)
+    words = [dy_extent, windows, inner.total, pitch, outer.length, line_step]
+    words += (pairs, len(tables.columns) // 2)
+    for axis in problem.batch:
+        words += (axis.windows.total, axis.source_step, axis.result_step)
+    words += itertools.accumulate(map(len, tables[:-1]), initial=len(words) + len(tables))
+    spec = TabledSpec(dtype, wide, lanes, len(problem.batch), taps)
+    return Launch(
+        Recipe(f"{__package__}.tabled", spec, problem.target),
+        tuple(itertools.chain(words, *tables)),
+        problem.planes,
+        scratch_bytes=((pairs + 1) * pitch + windows + lanes) * wide.itemsize,
+        work=problem.planes * (2 * outer.length * inner.length + 4 * windows) * wide.itemsize,
     )
 
 
@@ -152,7 +204,12 @@ def lines(operation: Spreading, problem: Problem) -> Launch | None:
     )
 
 
-STRATEGIES = {"whole": whole_planes, "windows": small_windows, "lines": lines}
+STRATEGIES = {
+    "whole": whole_planes,
+    "windows": small_windows,
+    "planes": small_planes,
+    "lines": lines,
+}
 
 
 def _terms(operation: Spreading) -> int:
