@@ -23,7 +23,7 @@ class Tables(NamedTuple):
 def taps_of(inner: Windows, lanes: int) -> int:
     """The most windows that touch one vector."""
     spans = (inner.touching(slice(at, at + lanes)) for at in _columns(inner, lanes))
-    return max(span.stop - span.start for span in spans)
+    return max(len(range(span.start, span.stop)) for span in spans)
 
 
 def tabulate(
@@ -37,7 +37,7 @@ def tabulate(
     for line in range(outer.length):
         rows = range(outer.total)[outer.touching(slice(line, line + 1))]
         lines.append(pairs.setdefault((*rows, outer.total, outer.total)[:2], len(pairs)))
-    columns, masks = [], []
+    columns, masks = list[int](), list[int]()
     for at in _columns(inner, lanes):
         first = min(inner.touching(slice(at, at + lanes)).start, inner.total - 1)
         columns += (at, first)
