@@ -21,6 +21,7 @@ _TILE_BYTES = 24 << 10
 _LARGE_TILE_BYTES = 1 << 20  # Above it, reading the overlap again is better than a larger tile.
 _SHARED_CHANNEL_BYTES = 512
 _PLANES_BYTES = 96 << 10
+_CACHED_BYTES = 12 << 20  # Of input. Below it, reading ahead costs more than it saves.
 
 
 class ShortWindows(NamedTuple):
@@ -38,6 +39,7 @@ class Separable(NamedTuple):
     short: ShortWindows | None
     channels: int = 0  # Baked in unless they are the lanes.
     stride: int = 0  # Along `lines`, where it is small enough for a shuffle.
+    prefetches: bool = False  # Whether `planes` reads ahead.
 
 
 def fits_planes(problem: Problem) -> bool:
@@ -99,8 +101,12 @@ def planes(problem: Problem) -> Launch:
     tasks = problem.planes // last * pieces(last, lanes)
     scratch = 2 * elements * reduction.state_bytes + _table_bytes(totals)
     scratch += 8 * (_largest_stage(problem) + max(lanes, 16))  # For counts, or positions.
+    cells = problem.planes * problem.channels * math.prod(w.length for w in problem.windows)
     strategy = Separable(
-        tuple(map(_overlaps, problem.windows)), _short(problem, problem.windows), problem.channels
+        tuple(map(_overlaps, problem.windows)),
+        _short(problem, problem.windows),
+        problem.channels,
+        prefetches=cells * reduction.source.itemsize > _CACHED_BYTES,
     )
     spec = problem.spec(reduction, lanes, strategy)
     return problem.launch("planes", spec, (elements,), tasks, scratch, 2)

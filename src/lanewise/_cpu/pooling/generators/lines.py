@@ -49,7 +49,7 @@ class _Lines:
     def __init__(self, spec: Spec, target: Target) -> None:
         assert isinstance(spec.strategy, Separable)
         self.frame = frame = Frame(spec, target)
-        (*self.scans, self.doubles), self.short, self.channels, self.stride = spec.strategy
+        (*self.scans, self.doubles), self.short, self.channels, self.stride, _ = spec.strategy
         tile = [next(frame.words) for _ in frame.axes]
         self.pitch, elements = next(frame.words), next(frame.words)
         self.buffers = frame.reserve(elements), frame.reserve(elements)

@@ -78,6 +78,8 @@ class Passes:
             inside = convert(~table.axis.outside(start + number), flags).splat(lanes)
             masks.at(number * lanes).pointer.store(inside)
         outputs = [first, *(minimum(first + row, table.outputs - 1) for row in range(1, block))]
+        # Lines are read a stretch at a time, which is too little for the hardware to see coming.
+        next_line = source.steps[axis - 1] if axis else None
 
         with (
             self._columns(axis, source, target) as (reader, writer, counted),
@@ -91,6 +93,8 @@ class Passes:
                 else:
                     vector = place.load(lanes)
                     is_central = 0 <= number - max(size - stride, 0) // 2 < block * stride
+                    if is_central and next_line is not None:
+                        place.at(next_line).pointer.prefetch()
                     state = reducer.lift(
                         inspect(vector) if is_central or not self.short.centres_cover else vector
                     )

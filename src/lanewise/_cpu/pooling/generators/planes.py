@@ -20,12 +20,12 @@ from lanewise._cpu.pooling.generators.tile import each_output
 from lanewise._cpu.pooling.problem import FEW_CHANNELS, Spec
 from lanewise._cpu.pooling.separable import Separable
 from lanewise._cpu.tasks import tiles
-from lanewise._ir import Value, Variable, join, maximum, minimum, pick, select, transpose_blocks
+from lanewise._ir import Pointer, Value, Variable, join, maximum, minimum, pick, select, transpose_blocks
 
 
 def generate(spec: Spec, target: Target) -> Any:
     assert isinstance(spec.strategy, Separable)
-    frame, (overlaps, short, channels, _) = Frame(spec, target), spec.strategy
+    frame, (overlaps, short, channels, _, prefetches) = Frame(spec, target), spec.strategy
     b, lanes, batch = frame.b, frame.lanes, frame.batch[-1]
     elements = next(frame.words)
     buffers = frame.reserve(elements), frame.reserve(elements)
@@ -39,7 +39,7 @@ def generate(spec: Spec, target: Target) -> Any:
 
     with frame.tasks([*frame.batch_totals[:-1], tiles(batch.total, lanes)]) as (*indices, group):
         source, result = frame.plane([*indices, minimum(group * lanes, batch.total - lanes)])
-        _transpose_in(frame, source, positions, cells, buffers[0])
+        _transpose_in(frame, source, positions, cells, buffers[0], prefetches)
         shape = [axis.length for axis in frame.axes]
         passes = [(axis, table, overlaps[axis]) for axis, table in enumerate(tables)]
         line = b.constant(channels * lanes)
@@ -50,7 +50,7 @@ def generate(spec: Spec, target: Target) -> Any:
             pooled = buffers[len(tables) % 2]
         else:
             pooled, _ = slide_axes(frame, buffers, shape, line, passes)
-        _transpose_out(frame, pooled, counts, outputs, result)
+        _transpose_out(frame, pooled, counts, outputs, result, prefetches)
     return frame.finish()
 
 
@@ -77,8 +77,13 @@ def _flat_positions(frame: Frame, channels: int) -> Source:
     return positions
 
 
+def _prefetch_next_planes(planes: Pointer, vector_bytes: int, vector: Value, count: int) -> None:
+    """In memory order, at the pace at which these planes are gone through side by side."""
+    (planes + vector * vector_bytes).prefetch(count * vector_bytes)
+
+
 def _transpose_in(
-    frame: Frame, source: Source, positions: Source, cells: Value, target: Cells
+    frame: Frame, source: Source, positions: Source, cells: Value, target: Cells, prefetches: bool
 ) -> None:
     """Loads halves of vectors from different planes, so that no shuffle crosses 128 bits."""
     b, lanes, step = frame.b, frame.lanes, frame.batch[-1].source_step
@@ -93,6 +98,8 @@ def _transpose_in(
         first.value, pitch.value = spill.pointer, b.constant(block)
     with b.overlapping_loop(0, cells, block, maximum(cells - block, 0)) as cell:
         at = Source(first.value, source.dtype).at(cell).opaque()
+        if prefetches:
+            _prefetch_next_planes(source.pointer, source.dtype.itemsize * lanes, step + cell, block)
         pieces = [at.at(plane * pitch.value).load(block) for plane in range(lanes)]
         vectors = transpose_blocks([join(pieces[row::block]) for row in range(block)])
         with frame.reducer.inspection() as inspect:
@@ -104,7 +111,7 @@ def _transpose_in(
 
 
 def _transpose_out(
-    frame: Frame, pooled: Cells, counts: Source, outputs: Value, result: Cells
+    frame: Frame, pooled: Cells, counts: Source, outputs: Value, result: Cells, prefetches: bool
 ) -> None:
     b, lanes, step = frame.b, frame.lanes, frame.batch[-1].result_step
     # Whole vectors halve the stores, if the registers can hold a square of them.
@@ -122,6 +129,8 @@ def _transpose_out(
         ]
         turned = [transpose_blocks(part) for part in zip(*values, strict=True)]
         at = target.at(output).opaque()
+        for pointer, dtype in zip(*result, strict=True) if prefetches else ():
+            _prefetch_next_planes(pointer, dtype.itemsize * lanes, step + output, block)
         for plane in range(lanes):
             cells = range(plane - plane % block, plane - plane % block + block)
             at.at(plane * pitch).store([pick([part[plane % block]], cells) for part in turned])
