@@ -9,6 +9,7 @@ from lanewise._ir.arithmetic import (
     rint,
     select,
     sqrt,
+    subtract_on_multiplier,
     trunc,
     unordered,
 )
@@ -51,6 +52,7 @@ __all__ = [
     "split",
     "sqrt",
     "stream",
+    "subtract_on_multiplier",
     "translate",
     "transpose_blocks",
     "trunc",

@@ -47,11 +47,20 @@ def exact_extremum(which: str, first: Value, second: Value, *, omits_nan: bool) 
 
 
 def add_on_multiplier(first: Value, second: Value) -> Value:
-    """`first + second`, to the bit. On AMD this leaves the adders free for conversions."""
-    target = first.builder.target
-    if not (target.arch == "x86_64" and target.has_fma):
+    """`first + second`, to the bit. On AMD this leaves the adders free for other work."""
+    if not _has_spare_multipliers(first):
         return first + second
     return first.intrinsic("llvm.fma", first.constant(1).fenced(), second)
+
+
+def subtract_on_multiplier(first: Value, second: Value) -> Value:
+    if not _has_spare_multipliers(first):
+        return first - second
+    return second.intrinsic("llvm.fma", second.constant(-1).fenced(), first)
+
+
+def _has_spare_multipliers(value: Value) -> bool:
+    return value.builder.target.arch == "x86_64" and value.builder.target.has_fma
 
 
 def unordered(first: Value, second: Value) -> Value:

@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Sequence
 
-from lanewise._core.dtypes import F32, F64, I16, I32, I64, DType
+from lanewise._core.dtypes import BF16, F32, F64, I16, I32, I64, DType
 from lanewise._ir import (
     Value,
     add_on_multiplier,
@@ -16,6 +16,7 @@ from lanewise._ir import (
     select,
     small_int_to_float,
     split,
+    subtract_on_multiplier,
     unordered,
 )
 from lanewise._ir.convert import narrow_together, widen_apart
@@ -68,12 +69,16 @@ class FloatSum(_Sum):
         return (value, *error, *present)
 
     def combine(self, first: State, second: State) -> State:
-        widens = self.reduction.source.bits < self.reduction.accumulator.bits
-        add = add_on_multiplier if widens and self.reduction.pre_add == 1 else operator.add
+        source, accumulator = self.reduction.source, self.reduction.accumulator
+        converts = source.bits < accumulator.bits and source != BF16  # Which is only shifted.
+        add = add_on_multiplier if converts and self.reduction.pre_add == 1 else operator.add
         total, *rest = map(add, first, second)
         if self.reduction.two_words:
             from_second = total - first[0]  # Knuth's two-sum.
-            rest[0] += (first[0] - (total - from_second)) + (second[0] - from_second)
+            lost = map(
+                subtract_on_multiplier, (first[0], second[0]), (total - from_second, from_second)
+            )
+            rest[0] += add_on_multiplier(*lost)
         return (total, *rest)
 
     def finish(self, state: State, count: Value | None) -> State:
