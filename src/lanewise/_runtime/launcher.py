@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise._core.counting import pieces
 from lanewise._runtime.abi import CACHE_LINE, IMPORTS, MAX_THREADS, ObjectLayout, Watch
 from lanewise._runtime.host import current_target
 from lanewise._runtime.loader import address_of, keep_forever
@@ -64,6 +65,10 @@ def c_function(name: str) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
+def start_workers(at_least: int = 1) -> None:
+    pool.staff(address_of(runtime_recipe(), "work"), at_least)
+
+
 def prepare(launch: Launch, alone: bool = False) -> Callable[..., int]:
     """Loads the kernel. Returns a function from its arrays, all ndarrays, to its status."""
     work, recipe = max(launch.work, 1), launch.recipe
@@ -74,7 +79,7 @@ def prepare(launch: Launch, alone: bool = False) -> Callable[..., int]:
         address_of(recipe, KERNEL_SYMBOL),
         launch.tasks,
         max(1, min(launch.tasks * _WORK_PER_ROUND // work, launch.tasks)),
-        -(-launch.scratch_bytes // CACHE_LINE) * CACHE_LINE,
+        pieces(launch.scratch_bytes, CACHE_LINE) * CACHE_LINE,
         threads if work >= _WORK_TO_RELEASE_GIL else 0,
     )
 
@@ -91,9 +96,9 @@ def prepare(launch: Launch, alone: bool = False) -> Callable[..., int]:
         if (team := current_team.get()) is None:
             team = _OWN_POOL
             if threads > 1 and not pool.is_staffed:
-                pool.staff(address_of(runtime_recipe(), "work"))
+                start_workers()
         elif not (team.parallel or pool.has(wanted := min(team.size, threads))):
-            pool.staff(address_of(runtime_recipe(), "work"), wanted)
+            start_workers(wanted)
         # Python runs signal handlers on no other thread.
         if polls and threading.get_ident() == threading.main_thread().ident:
             poll = address_of(runtime_recipe(), "poll")

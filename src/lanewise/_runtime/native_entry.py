@@ -11,18 +11,19 @@ from typing import Any
 
 from lanewise._core.dtypes import I32, I64
 from lanewise._core.target import Target
-from lanewise._ir import Builder, Pointer, Value, Variable, convert, maximum, minimum, select
-from lanewise._runtime.abi import CACHE_LINE, RAISED, JobField, ObjectLayout, Shared
+from lanewise._ir import Builder, Pointer, Value, Variable, convert, minimum, select
+from lanewise._runtime.abi import RAISED, JobField, ObjectLayout, Shared
 from lanewise._runtime.native_pool import (
     Round,
+    allocate_workspace,
     call_kernel,
     emit_drain,
     emit_member,
     emit_worker,
     imported,
     job_field,
-    run_on_pool,
     run_on_team,
+    run_round,
 )
 from lanewise._runtime.native_watch import emit_poll
 
@@ -46,16 +47,12 @@ def generate(objects: ObjectLayout, target: Target) -> Any:
     useful = job_field(job, JobField.THREADS)
     team_size = job_field(job, JobField.TEAM_SIZE)
     limit = select(team_size > 0, team_size, (shared + Shared.threads.offset).atomic_load())
-    threads = maximum(minimum(useful, limit), 1)
-    size = 8 * count + CACHE_LINE + threads * job_field(job, JobField.SCRATCH_BYTES)
-    addresses = b.call_for_pointer(imported(shared, "PyMem_RawMalloc"), size)
+    threads, addresses, scratch = allocate_workspace(shared, job, limit, count)
     with b.when(addresses.address.equals(0), rarely=True):
         b.finish(b.call(imported(shared, "PyErr_NoMemory")))
     with b.loop(0, count - 1) as index:
         array = (arguments + 8 + 8 * index).load_pointer() + objects.header
         (addresses + 8 * index).store((array + _DATA).load_pointer())
-    scratch = addresses + 8 * count
-    scratch += -scratch.address & CACHE_LINE - 1
 
     status = Variable(b.constant(0))
     brief, lengthy = b.branch(useful.equals(0))
@@ -125,7 +122,7 @@ def _run_rounds(
 ) -> Value:
     """Runs the tasks without the GIL, taking it back between rounds so that Ctrl-C works."""
     b = shared.builder
-    tasks, busy = job_field(job, JobField.TASKS), shared + Shared.busy.offset
+    tasks = job_field(job, JobField.TASKS)
     has_team = job_field(job, JobField.TEAM_PARALLEL).differs(0)
     done, status = Variable(b.constant(0)), Variable(b.constant(0))
     with b.repeat_while(lambda: (done.value < tasks) & status.value.equals(0)):
@@ -133,19 +130,11 @@ def _run_rounds(
         last = minimum(first + threads * job_field(job, JobField.TASKS_PER_ROUND), tasks)
         interpreter = b.call_for_pointer(imported(shared, "PyEval_SaveThread"))
         work = Round(threads, job, arrays, scratch, first, last)
-        has_helpers = Variable(threads > 1)
-        with b.when(has_helpers.value & ~has_team):
-            has_helpers.value = busy.compare_and_swap(0, 1)
-        together, alone = b.branch(has_helpers.value)
-        with together:
-            borrowed, own = b.branch(has_team)
-            with borrowed:
-                status.value = run_on_team(member, work)
-            with own:
-                status.value = run_on_pool(drain, shared, work)
-                busy.atomic("xchg", 0)
-        with alone:
-            status.value = call_kernel(job, arrays, scratch, first, last)
+        borrowed, own = b.branch(has_team & (threads > 1))
+        with borrowed:
+            status.value = run_on_team(member, work)
+        with own:
+            status.value = run_round(drain, shared, work)
         b.call(imported(shared, "PyEval_RestoreThread"), interpreter)
         with b.when((last < tasks) & status.value.differs(RAISED)):
             error = b.call(imported(shared, "PyErr_CheckSignals"), result=I32)

@@ -12,7 +12,17 @@ from typing import Any, NamedTuple
 
 from lanewise._core.dtypes import I32, I64, U64
 from lanewise._core.target import Target
-from lanewise._ir import Builder, Operand, Pointer, Value, Variable, convert, minimum, select
+from lanewise._ir import (
+    Builder,
+    Operand,
+    Pointer,
+    Value,
+    Variable,
+    convert,
+    maximum,
+    minimum,
+    select,
+)
 from lanewise._runtime.abi import CACHE_LINE, IMPORTS, JobField, Shared, Watch, Worker
 
 _CHUNKS_PER_THREAD = 8
@@ -48,6 +58,17 @@ def call_kernel(
     with b.default_float_mode():
         return_value = b.call(kernel, parameters, arrays, scratch, first, last)
     return return_value
+
+
+def allocate_workspace(
+    shared: Pointer, job: Pointer, limit: Value, arrays: Value
+) -> tuple[Value, Pointer, Pointer]:
+    """The job's threads, room for its arrays' addresses (null if there is none), and scratch."""
+    threads = maximum(minimum(job_field(job, JobField.THREADS), limit), 1)
+    size = 8 * arrays + CACHE_LINE + threads * job_field(job, JobField.SCRATCH_BYTES)
+    addresses = job.builder.call_for_pointer(imported(shared, "PyMem_RawMalloc"), size)
+    scratch = addresses + 8 * arrays
+    return threads, addresses, scratch + (-scratch.address & CACHE_LINE - 1)
 
 
 def poll(job: Pointer) -> Value:
@@ -167,8 +188,22 @@ def run_on_team(member: Builder, work: Round) -> Value:
     return (board + Shared.status.offset).atomic_load()
 
 
-def run_on_pool(drain: Builder, shared: Pointer, work: Round) -> Value:
-    """Runs a round on a pool that this thread owns, and returns its status."""
+def run_round(drain: Builder, shared: Pointer, work: Round) -> Value:
+    """On the pool, or alone if another call has that. Returns the round's status."""
+    b, busy = shared.builder, shared + Shared.busy.offset
+    owns_pool, status = Variable(work.threads > 1), Variable(b.constant(0))
+    with b.when(owns_pool.value):
+        owns_pool.value = busy.compare_and_swap(0, 1)
+    together, alone = b.branch(owns_pool.value)
+    with together:
+        status.value = _run_on_pool(drain, shared, work)
+        busy.atomic("xchg", 0)
+    with alone:
+        status.value = call_kernel(*work[1:])
+    return status.value
+
+
+def _run_on_pool(drain: Builder, shared: Pointer, work: Round) -> Value:
     b = shared.builder
     _publish(shared, work)
     with b.loop(1, work.threads) as thread:

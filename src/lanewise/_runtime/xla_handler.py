@@ -11,16 +11,16 @@ from typing import Any
 
 from lanewise._core.dtypes import I32, I64, U8, U64
 from lanewise._core.target import Target
-from lanewise._ir import Builder, Pointer, Value, Variable, maximum, minimum
+from lanewise._ir import Builder, Pointer, Value, Variable
 from lanewise._runtime import xla_abi as xla
-from lanewise._runtime.abi import CACHE_LINE, JobField, Shared
+from lanewise._runtime.abi import JobField, Shared
 from lanewise._runtime.native_pool import (
     Round,
-    call_kernel,
+    allocate_workspace,
     emit_drain,
     imported,
     job_field,
-    run_on_pool,
+    run_round,
 )
 from lanewise._runtime.xla_abi import Buffers, CallFrame, NativeStep, Program, Programs
 
@@ -134,30 +134,15 @@ def _run_step(frame: Pointer, shared: Pointer, step: Pointer, drain: Builder) ->
     b, job = frame.builder, _pointer(step, NativeStep.job)
     count, tasks = _word(step, NativeStep.array_count), job_field(job, JobField.TASKS)
     limit = (shared + Shared.threads.offset).atomic_load()
-    threads = maximum(minimum(job_field(job, JobField.THREADS), limit), 1)
-    size = 8 * count + CACHE_LINE + threads * job_field(job, JobField.SCRATCH_BYTES)
-    addresses = b.call_for_pointer(imported(shared, "PyMem_RawMalloc"), size)
+    threads, addresses, scratch = allocate_workspace(shared, job, limit, count)
     with b.when(addresses.address.equals(0), rarely=True):
         _fail(frame, xla.RESOURCE_EXHAUSTED, b.table(b"lanewise is out of memory\0", U8))
     with b.loop(0, count) as index:
         number = (_pointer(step, NativeStep.arrays) + 8 * index).load(I64)
         (addresses + 8 * index).store(_data(frame, number))
-    scratch = addresses + 8 * count
-    scratch += -scratch.address & CACHE_LINE - 1
-
-    busy, first = shared + Shared.busy.offset, b.constant(0)
-    owns_pool, status = Variable(threads > 1), Variable(first)
-    with b.when(owns_pool.value):
-        owns_pool.value = busy.compare_and_swap(0, 1)
-    together, alone = b.branch(owns_pool.value)
-    with together:
-        work = Round(threads, job, addresses, scratch, first, tasks)
-        status.value = run_on_pool(drain, shared, work)
-        busy.atomic("xchg", 0)
-    with alone:
-        status.value = call_kernel(job, addresses, scratch, first, tasks)
+    status = run_round(drain, shared, Round(threads, job, addresses, scratch, b.constant(0), tasks))
     b.call(imported(shared, "PyMem_RawFree"), addresses)
-    return status.value
+    return status
 
 
 def _data(frame: Pointer, number: Value) -> Pointer:

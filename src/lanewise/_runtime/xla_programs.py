@@ -58,7 +58,7 @@ class ProgramTable:
 def _program(key: str, steps: Sequence[Step]) -> Program:
     if any(struct.unpack_from("q", step.job, 8 * JobField.THREADS)[0] > 1 for step in steps):
         # The handler cannot start threads.
-        pool.staff(address_of(launcher.runtime_recipe(), "work"))
+        launcher.start_workers()
     native = [
         NativeStep(
             step.job,
