@@ -20,6 +20,7 @@ from lanewise._cpu.sizing import float_word, lanes_within
 from lanewise._runtime.recipe import Launch, Recipe
 
 FEW_CHANNELS = 4  # Up to so many, pixels are packed into vectors; above, channels fill them.
+TABLE_ENTRY_BYTES = 32  # Of scratch memory, for one window's bounds.
 _WORK_TO_START_A_TASK = 32
 
 

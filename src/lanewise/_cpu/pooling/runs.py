@@ -8,7 +8,7 @@ from lanewise._core.counting import pieces
 from lanewise._core.geometry import Windows, sliding, unpooled
 from lanewise._core.reduction import Reduction
 from lanewise._core.target import Target
-from lanewise._cpu.pooling.problem import FEW_CHANNELS, Axis, Problem
+from lanewise._cpu.pooling.problem import FEW_CHANNELS, TABLE_ENTRY_BYTES, Axis, Problem
 from lanewise._runtime.recipe import Launch
 
 RUNS_AT_ONCE = 32  # Their partial results wait in scratch memory to be reduced together.
@@ -33,7 +33,7 @@ def runs(problem: Problem) -> Launch:
     run_bytes = min(windows.size, windows.length) * problem.channels * reduction.source.itemsize
     tile = pieces(_TASK_BYTES, run_bytes)
     tile = 1 << min(tile.bit_length() - 1, 10)
-    scratch = run_scratch(reduction, lanes, problem.channels) + 32 * tile
+    scratch = run_scratch(reduction, lanes, problem.channels) + TABLE_ENTRY_BYTES * tile
     spec = problem.spec(reduction, lanes, Runs(problem.channels, windows.is_sliding))
     tasks = pieces(windows.total, tile) * problem.planes
     return problem.launch("runs", spec, (tile,), tasks, scratch, loads=run_loads(windows))
@@ -86,7 +86,9 @@ def run_depth(problem: Problem, unroll: int = 4) -> int:
 
 
 def run_scratch(reduction: Reduction, lanes: int, channels: int) -> int:
-    return (RUNS_AT_ONCE * channels + max(lanes, 4)) * (lanes * reduction.state_bytes + 8)
+    return (RUNS_AT_ONCE * channels + max(lanes, FEW_CHANNELS)) * (
+        lanes * reduction.state_bytes + 8
+    )
 
 
 def _planes_as_windows(problem: Problem) -> Problem:

@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 from lanewise._core.counting import pieces
 from lanewise._core.geometry import Windows
-from lanewise._cpu.pooling.problem import FEW_CHANNELS, Problem
+from lanewise._cpu.pooling.problem import FEW_CHANNELS, TABLE_ENTRY_BYTES, Problem
 from lanewise._cpu.pooling.runs import run_depth, run_loads, run_scratch
 from lanewise._cpu.sizing import even_tile, round_up
 from lanewise._runtime.recipe import Launch
 
-TABLE_ENTRY_BYTES = 32
 _TILE_BYTES = 24 << 10
 _LARGE_TILE_BYTES = 1 << 20  # Above it, reading the overlap again is better than a larger tile.
 _SHARED_CHANNEL_BYTES = 512
@@ -136,7 +135,9 @@ def lines(problem: Problem) -> Launch:
     # Doubling reads up to a line ahead.
     elements = (math.prod(map(_held, outer, shares, tile)) + 1) * pitch(tile[-1]) + 8 * lanes
     scratch = 2 * elements * reduction.state_bytes + _table_bytes(tile)
-    scratch += run_scratch(reduction, lanes, width) + 8 * (tile[-1] * width + max(lanes, 4))
+    scratch += run_scratch(reduction, lanes, width) + 8 * (
+        tile[-1] * width + max(lanes, FEW_CHANNELS)
+    )
     shuffles = inner.step == 1 or (inner.step in (2, 4) and width == 1)
     spec = problem.spec(
         reduction, lanes, Separable(shares, short, width, inner.step * (shuffles and shares[-1]))

@@ -20,7 +20,17 @@ from lanewise._cpu.pooling.generators.tile import each_output
 from lanewise._cpu.pooling.problem import FEW_CHANNELS, Spec
 from lanewise._cpu.pooling.separable import Separable
 from lanewise._cpu.tasks import tiles
-from lanewise._ir import Pointer, Value, Variable, join, maximum, minimum, pick, select, transpose_blocks
+from lanewise._ir import (
+    Pointer,
+    Value,
+    Variable,
+    join,
+    maximum,
+    minimum,
+    pick,
+    select,
+    transpose_blocks,
+)
 
 
 def generate(spec: Spec, target: Target) -> Any:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lanewise._core.dtypes import I64
 from lanewise._cpu.pooling.generators.frame import Frame, PooledAxis
-from lanewise._cpu.pooling.separable import TABLE_ENTRY_BYTES
+from lanewise._cpu.pooling.problem import TABLE_ENTRY_BYTES
 from lanewise._cpu.tasks import tiles
 from lanewise._ir import Value, Variable, maximum, minimum
 
