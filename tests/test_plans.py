@@ -311,3 +311,36 @@ def test_assembly_for_any_target_uses_its_vectors(name, target, has, lacks):
 def test_assembly_for_an_unknown_target():
     with pytest.raises(ValueError, match="avx2"):
         halving().assembly("z80")
+
+
+@pytest.mark.parametrize("is_planned", [False, True], ids=["function", "plan"])
+def test_a_repeated_call_still_checks_its_out(is_planned):
+    memory = np.arange(-8, 8, dtype=np.float32)
+    x, expected = memory[:8], np.zeros(8, np.float32)
+    relu = lw.plan("relu", lw.TensorSpec.of(x)).run if is_planned else lw.relu
+    for out in (np.ones(8, "f4"), np.ones(8, "f4"), np.ones(16, "f4")[::2], np.ones(8, ">f4")):
+        assert relu(x, out=out) is out and np.array_equal(out, expected)
+    with pytest.raises(ValueError, match="read-only"):
+        relu(x, out=np.frombuffer(bytes(32), "f4"))
+    with pytest.raises(ValueError, match="shape"):
+        relu(x, out=np.ones(7, "f4"))
+    with pytest.raises(TypeError, match="dtype"):
+        relu(x, out=np.ones(8, "i4"))
+    x[...] = expected = np.arange(1, 9)
+    if is_planned:
+        with pytest.raises(ValueError, match="overlaps"):
+            relu(x, out=memory[1:9])
+    else:
+        assert np.array_equal(relu(x, out=memory[1:9]), expected)
+    x[0] = -1
+    assert relu(x, out=x) is x and x[0] == 0
+
+
+def test_a_repeated_conversion_leaves_out_alone_at_a_bad_index():
+    good, bad, out = np.arange(4), np.array([3, 2, 1, 9]), np.zeros(4, np.int64)
+    plan = lw.plan("convert_indices", lw.TensorSpec.of(good), shape=(4,))
+    for convert in (plan.run, lambda indices, out: lw.convert_indices(indices, (4,), out=out)):
+        convert(good, out=out)
+        with pytest.raises(IndexError):
+            convert(bad, out=out)
+        assert np.array_equal(out, good)

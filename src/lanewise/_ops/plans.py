@@ -5,9 +5,11 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from lanewise._core import arrays
 from lanewise._core.arrays import Array
@@ -118,6 +120,16 @@ class Plan:
 
     def run(self, *inputs: Any, out: Any = None, region: Any = None) -> Any:
         """Writes `out`, or a new result. With `region`, writes only that part, on this thread."""
+        if region is None and self._is_unary and len(inputs) == 1 and type(inputs[0]) is np.ndarray:
+            x = inputs[0]
+            if out is None or self._executable.plainly_takes(x, out):
+                y = self._allocators[0]() if out is None else out
+                keys = (x.shape, x.dtype, x.strides), (y.shape, y.dtype, y.strides)
+                bound = self._prepare(out is not None, *keys)
+                if out is not None:
+                    bound.check(x)
+                bound.run(x, y)
+                return y
         op, expected = self._description.op, len(self._operation.inputs)
         if op == "concat" and len(inputs) == 1 and isinstance(inputs[0], list | tuple):
             inputs = tuple(inputs[0])
@@ -130,7 +142,7 @@ class Plan:
         sources, kind = calls.view_inputs(op, inputs)
         targets: Sequence[Array | None]
         if out is None:
-            targets = list(map(arrays.allocate, self._new_outputs))
+            targets = [allocate() for allocate in self._allocators]
         else:
             targets = calls.view_outputs(self._executable, out)
         key = (None if a is None else (a.shape, a.dtype, a.strides) for a in (*sources, *targets))
@@ -185,6 +197,16 @@ class Plan:
         pairs = zip(self._outputs, self._executable.outputs, strict=True)
         is_default = self._description.out is None
         return [default if is_default else _packed(given or default) for given, default in pairs]
+
+    @cached
+    def _allocators(self) -> list[Callable[[], Array]]:
+        return list(map(functools.cache(arrays.allocator), self._new_outputs))
+
+    @cached
+    def _is_unary(self) -> bool:
+        """Whether it goes from one array to one, on the CPU."""
+        is_one_to_one = len(self._operation.inputs) == 1 and self._executable.returns == "array"
+        return is_one_to_one and not self._target
 
     @cached
     def _gpu_calls(self) -> Any:

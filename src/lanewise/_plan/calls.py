@@ -74,7 +74,7 @@ def operator(describe: Callable[..., Operation], arrays: int = 1) -> Callable[[F
 
 def call(name: str, x: Any, out: Any, arguments: tuple[Any, ...]) -> Any:
     """`call_many` for one input, kept short because small calls are mostly this."""
-    if type(x) is not _ndarray or out is not None:
+    if type(x) is not _ndarray:
         return call_many(name, (x,), out, arguments)
     try:
         # Unlike equality, this tells 2 from 2.0 and 1 from True, and it takes lists.
@@ -82,7 +82,14 @@ def call(name: str, x: Any, out: Any, arguments: tuple[Any, ...]) -> Any:
     except (KeyError, ValueError):
         executable = None
     if executable is None:  # Outside the handler, so that its errors do not carry the miss.
-        return call_many(name, (x,), None, arguments)
+        return call_many(name, (x,), out, arguments)
+    if out is not None:
+        if not executable.plainly_takes(x, out):
+            return call_many(name, (x,), out, arguments)
+        bound = executable.bound_for((out,))
+        bound.check(x)
+        bound.run(x, out)
+        return out
     if executable.returns != "array":
         return executable.pack(executable.run((x,)))
     result = executable.allocators[0]()

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from lanewise._core.arrays import Array, allocator, crop, layout_of
 from lanewise._core.layout import Layout, Region, shape_of
 from lanewise._core.lazy import cached
@@ -109,6 +111,12 @@ class Executable:
             if output is not None:
                 copy_into(output, result)
 
+    def plainly_takes(self, x: Array, out: Any) -> bool:
+        """A quick test that `out` needs no view, copy or search for overlap. It may miss some."""
+        if type(out) is not np.ndarray or self.returns != "array" or not out.flags.writeable:
+            return False
+        return self.operation.works_in_place if out is x else not np.may_share_memory(x, out)
+
     def overlaps(self, inputs: Sequence[Array], outputs: Outputs) -> bool:
         """Whether writing could spoil an input. Outputs that overlap each other are refused."""
         written = [output for output in outputs if output is not None]
@@ -119,7 +127,7 @@ class Executable:
         return any_overlap(written, inputs)
 
     def bound_for(self, outputs: Outputs) -> Bound:
-        key = tuple(None if o is None else (o.shape, o.strides, o.dtype) for o in outputs)
+        key = tuple([None if o is None else (o.shape, o.strides, o.dtype) for o in outputs])
         if (bound := self._bound.get(key)) is None:
             bound = self.bind([None if o is None else layout_of(o, "out") for o in outputs])
             if len(self._bound) >= 16:
