@@ -276,6 +276,16 @@ def test_each_way_of_sharing_out_a_gradient(gpu, shape, dtype, geometry):
     assert_within(result, exact, 1 if dy.itemsize == 2 else 16)
 
 
+@pytest.mark.parametrize("size", [3, 7], ids=["unrolled", "searched"])
+def test_a_region_of_one_line_adds_a_transposed_gradient_in_the_same_order(gpu, size):
+    dy = gpu.put(random_array(np.random.default_rng(0), (12, 12), "float64").T)
+    keywords = {"shape": (12, 12), "size": size, "stride": 1, "padding": size // 2}
+    whole = gpu.get(lw.avg_pool_grad(dy, **keywords))
+    out, region = gpu.put(blank_like(whole)), (slice(4, 5), slice(0, 12))
+    lw.plan("avg_pool_grad", lw.TensorSpec.of(dy), **keywords).run(dy, out=out, region=region)
+    assert_same_bits(gpu.get(out)[region], whole[region])
+
+
 def test_alignment_changes_no_bit_of_a_sum(gpu):
     memory = random_array(np.random.default_rng(0), 4 * 512 + 1, "float32")
     x = memory[1:].reshape(4, 512)

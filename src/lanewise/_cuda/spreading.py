@@ -53,13 +53,14 @@ class Parameters(NamedTuple):
 
 def configure(operation: Spreading, outputs: Sequence[Layout | None], region: Region) -> Work:
     (dy,), (dx,) = buffers_of(operation, outputs)
+    order = dx.layout.order  # That of the additions, which a region one cell thick must not change.
     dy, dx = dy.crop(*operation.input_regions(region)), dx.crop(region)
     if not dy.layout.size:  # The region lies between windows.
         return Work([elementwise.fill(dx, 0)])
     every, size, dtype = operation.windows, dx.dtype.itemsize, dx.dtype
     terms, cells = math.prod(min(_tries(w)) for w in every), math.prod(w.size for w in every)
     divisor = operation.divisor or (cells if all(w.counts_alike for w in every) else None)
-    lines = _lines(operation, region, dy.layout, dx.layout, divisor)
+    lines = _lines(operation, region, order, dy.layout, dx.layout, divisor)
     unrolls = spread_patches.unrolls([w for w in every if not _broadcasts(w, divisor)])
     is_short = (unrolls or terms <= (4096 if dtype.bits == 16 else 14)) and cells < 1 << 24
     is_ordinary = divisor is None or 1e-30 < abs(divisor) < 1e30
@@ -67,7 +68,7 @@ def configure(operation: Spreading, outputs: Sequence[Layout | None], region: Re
     if unrolls:
         return Work([spread_patches.launch(lines, dy, dx, accumulator, divisor)])
 
-    searched = iter([every[n] for n in dx.layout.order if not _broadcasts(every[n], divisor)])
+    searched = iter([every[n] for n in order if not _broadcasts(every[n], divisor)])
     axes = [_axis(x, x.windows and next(searched), terms <= _MOST_UNROLLED) for x in lines]
     inner, lanes, run = axes[-1], 1, 1
     if inner.dx_stride == size:
@@ -113,12 +114,17 @@ def _broadcasts(windows: Windows, divisor: float | None) -> bool:
 
 
 def _lines(
-    operation: Spreading, region: Region, dy: Layout, dx: Layout, divisor: float | None
+    operation: Spreading,
+    region: Region,
+    order: Sequence[int],
+    dy: Layout,
+    dx: Layout,
+    divisor: float | None,
 ) -> list[Line]:
     """The axes in memory order. Those that are not pooled, or are one window, are merged."""
     every, lines = operation.windows, list[Line]()
     dy_strides = [stride * (w.total > 1) for w, stride in zip(every, dy.strides, strict=True)]
-    for is_plain, group in itertools.groupby(dx.order, lambda n: _broadcasts(every[n], divisor)):
+    for is_plain, group in itertools.groupby(order, lambda n: _broadcasts(every[n], divisor)):
         if is_plain:
             joined = merged(dx.shape, [dy_strides, dx.strides], group)
             lines += (Line(length, None, *each) for length, each in joined if length > 1)
