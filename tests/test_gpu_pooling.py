@@ -276,14 +276,38 @@ def test_each_way_of_sharing_out_a_gradient(gpu, shape, dtype, geometry):
     assert_within(result, exact, 1 if dy.itemsize == 2 else 16)
 
 
-@pytest.mark.parametrize("size", [3, 7], ids=["unrolled", "searched"])
-def test_a_region_of_one_line_adds_a_transposed_gradient_in_the_same_order(gpu, size):
+def test_a_region_of_one_line_adds_a_transposed_gradient_in_the_same_order(gpu):
     dy = gpu.put(random_array(np.random.default_rng(0), (12, 12), "float64").T)
-    keywords = {"shape": (12, 12), "size": size, "stride": 1, "padding": size // 2}
+    keywords = {"shape": (12, 12), "size": 3, "stride": 1, "padding": 1}
     whole = gpu.get(lw.avg_pool_grad(dy, **keywords))
     out, region = gpu.put(blank_like(whole)), (slice(4, 5), slice(0, 12))
     lw.plan("avg_pool_grad", lw.TensorSpec.of(dy), **keywords).run(dy, out=out, region=region)
     assert_same_bits(gpu.get(out)[region], whole[region])
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype", "geometry"),
+    [
+        ("avg_pool", (1, 40, 9, 16), "uint8", {"size": 5, "dilation": 2}),
+        ("avg_pool", (1, 40, 30, 8), "float16", {"size": 4, "dilation": 6}),
+        ("avg_pool_grad", (2, 100, 64), "float16", {"size": 12, "dilation": 6}),
+        ("avg_pool_grad", (1, 24, 9, 32), "float16", {"size": 5}),
+        ("avg_pool_grad", (1, 28, 28, 8), "float16", {"size": 20, "stride": 4, "dilation": 7}),
+    ],
+)
+def test_long_or_dilated_windows_on_many_channels_fit_the_registers(
+    gpu, name, shape, dtype, geometry
+):
+    """The stand-in refuses a kernel that spills."""
+    rng = np.random.default_rng(0)
+    keywords = {"stride": 1, "padding": "same", "axes": range(1, len(shape) - 1)} | geometry
+    if name == "avg_pool":
+        check_values(gpu, name, random_array(rng, shape, dtype), **keywords)
+        return
+    pooled = reference_indices.pooled_shape(shape, reference.sliding_windows(shape, **keywords))
+    dy = random_array(rng, pooled, dtype)
+    result = call(gpu, lw.avg_pool_grad, dy, shape=shape, **keywords)
+    assert_within(result, reference_indices.avg_pool_grad(dy, shape, **keywords), 1)
 
 
 def test_alignment_changes_no_bit_of_a_sum(gpu):

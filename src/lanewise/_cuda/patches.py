@@ -15,6 +15,7 @@ _WINDOW_WORDS = 64  # What a thread may hold of its input, to share it along a l
 _THREAD_BYTES = 64  # Moving fewer does not repay the instructions that find a thread's place.
 _HALO_SHARE = 4  # A run is so many times as long as what it shares with the next.
 _LONGEST_RUN, _MOST_LOADS, _MOST_RESULTS = 16, 80, 64
+_HELD_BYTES = 576  # As `Patching._held` counts them. With more, kernels pass 128 registers.
 _BAND = 16  # Threads on one pixel's channels, so that a block has pixels that share cells.
 
 
@@ -110,11 +111,21 @@ class Access(NamedTuple):
     widest: int  # Elements that one access may take. 0 if they are not dense.
 
 
+class Registers(NamedTuple):
+    """The bytes of them that one lane takes."""
+
+    cell: int
+    partial: int
+
+
 class Patching:
     """Nothing that is chosen here changes the order of additions."""
 
-    def __init__(self, combs: Sequence[Comb], source: Access, result: Access) -> None:
-        self.combs, self._source, self._result = combs, source, result
+    def __init__(
+        self, combs: Sequence[Comb], source: Access, result: Access, registers: Registers
+    ) -> None:
+        self.combs, self._source, self._result = list(combs), source, result
+        self._registers = registers
         self.periods, inner = [1] * len(combs), combs[-1]
         self.width = 1
         if inner.is_pooled:
@@ -124,7 +135,14 @@ class Patching:
         pooled = [number for number, comb in enumerate(combs[:-1]) if comb.is_pooled]
         self._lead = pooled[0] if pooled else len(combs) - 2
         if self._lead >= 0:
+            while self.lanes > 1 and self._held() > _HELD_BYTES:
+                self.combs[-1] = plain_comb(inner.length, self.lanes // 2)
             self._lengthen_run()
+
+    @property
+    def lanes(self) -> int:
+        """Fewer than were offered, if the registers could not hold so many."""
+        return self.combs[-1].lanes
 
     @property
     def items(self) -> int:
@@ -173,7 +191,7 @@ class Patching:
 
     def _lengthen_run(self) -> None:
         """Along the outermost pooled axis, so that a thread needs only a few lines at a time."""
-        comb, lanes = self.combs[self._lead], self.combs[-1].lanes
+        comb, lanes = self.combs[self._lead], self.lanes
         pairs = list(zip(self.combs, self.periods, strict=True))
         results = math.prod(each.stride * periods for each, periods in pairs)
         cells = math.prod(min(each.pace * n, len(each.cells(n)) * each.lanes) for each, n in pairs)
@@ -182,10 +200,21 @@ class Patching:
         shared = max(2 * short - long, 0)
         wish = max(pieces(_THREAD_BYTES, moved), _HALO_SHARE * shared // comb.pace)
         most = min(_LONGEST_RUN, _MOST_RESULTS * lanes // results, 2 * self.items // BUSY_THREADS)
+        room = max(self._held(), _HELD_BYTES)
         for periods in range(max(min(wish, most), 1), 0, -1):
             self.periods[self._lead] = pieces(comb.periods, pieces(comb.periods, periods))
-            if self._loads() <= _MOST_LOADS:
+            if self._loads() <= _MOST_LOADS and self._held() <= room:
                 return
+
+    def _held(self) -> int:
+        """A thread holds every line from a result's first tap to its last, its own or not."""
+        (lead, run), *inner = list(zip(self.combs, self.periods, strict=True))[self._lead :]
+        read, results = lead.cells(run), filter(None, lead.repeated(run))
+        lines = max(sum(taps[0] <= line <= taps[-1] for line in read) for taps in results)
+        cells = math.prod(len(comb.cells(n)) * comb.lanes for comb, n in inner)
+        partials = math.prod(comb.stride * n for comb, n in inner)
+        # Cells can be reduced as they arrive, but partial results stay, and so count for more.
+        return lines * max(cells * self._registers.cell, 3 * partials * self._registers.partial)
 
     @property
     def _shares_pixels(self) -> bool:

@@ -12,7 +12,15 @@ from lanewise._core.reduction import Reduction
 from lanewise._cuda import geometry
 from lanewise._cuda.buffers import GENERATORS, Buffer
 from lanewise._cuda.geometry import Counting
-from lanewise._cuda.patches import Access, Patches, Patching, Rim, plain_comb, pooling_comb
+from lanewise._cuda.patches import (
+    Access,
+    Patches,
+    Patching,
+    Registers,
+    Rim,
+    plain_comb,
+    pooling_comb,
+)
 from lanewise._cuda.stages import Line, Stage
 from lanewise._cuda.teamwork import Span, Teamwork, teamwork
 from lanewise._runtime.grid import THREADS, WIDEST, Fixed, GridLaunch, Parameter, grid_launch
@@ -88,7 +96,8 @@ def stage_launch(
         sharing = teamwork(teams, spans, lanes, arrays.sources[0])
         threads, stored = sharing.items * teams.size, 1
     else:
-        patching = _patching(axes, lanes, arrays, is_dense)
+        patching = _patching(axes, lanes, reduction, arrays, is_dense)
+        lanes = patching.lanes
         sharing, threads, stored = patching.parameters(), patching.items, patching.stored
         for number, axis in enumerate(axes):
             if axis.counted and axis.counted.is_sliding:
@@ -158,7 +167,9 @@ def _axes(stage: Stage, arrays: Arrays, counted: Sequence[Line] | None) -> list[
     return axes
 
 
-def _patching(axes: Sequence[_Axis], lanes: int, arrays: Arrays, stores_runs: bool) -> Patching:
+def _patching(
+    axes: Sequence[_Axis], lanes: int, reduction: Reduction, arrays: Arrays, stores_runs: bool
+) -> Patching:
     *outer, inner = axes
     combs = [pooling_comb(a.windows) if a.taps else plain_comb(a.windows.total) for a in axes]
     if not inner.taps:
@@ -168,7 +179,11 @@ def _patching(axes: Sequence[_Axis], lanes: int, arrays: Arrays, stores_runs: bo
         moves = (axis.strides[0] // size for axis in outer)
         widest = math.gcd(WIDEST // size, inner.windows.length, *moves)
     stored = sum(result.dtype.itemsize for result in arrays.results)
-    return Patching(combs, Access(size * len(arrays.sources), widest), Access(stored, stores_runs))
+    source, wide = Access(size * len(arrays.sources), widest), reduction.accumulator
+    # Only 16-bit floats that are never widened stay two to a register.
+    least = 2 if wide.is_float and wide.bits == 16 else 4
+    registers = Registers(max(source.itemsize, least), max(reduction.state_bytes, 2))
+    return Patching(combs, source, Access(stored, stores_runs), registers)
 
 
 def _sized(axis: _Axis, full: Rim | None) -> PoolAxis:

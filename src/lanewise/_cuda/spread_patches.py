@@ -12,10 +12,10 @@ from lanewise._core.geometry import Windows
 from lanewise._cuda import geometry
 from lanewise._cuda.buffers import GENERATORS, Buffer
 from lanewise._cuda.geometry import Counting
-from lanewise._cuda.patches import Access, Patches, Patching, plain_comb, spreading_comb
+from lanewise._cuda.patches import Access, Patches, Patching, Registers, plain_comb, spreading_comb
 from lanewise._runtime.grid import THREADS, WIDEST, Fixed, GridLaunch, Parameter, grid_launch
 
-_MOST_TERMS, _MOST_DEPTH, _MOST_PERIOD = 32, 12, 16
+_MOST_TERMS, _MOST_DEPTH, _MOST_PERIOD, _MOST_READ = 32, 12, 16, 100
 
 
 class Line(NamedTuple):
@@ -52,7 +52,9 @@ def unrolls(windows: Sequence[Windows]) -> bool:
         return False
     terms = list(map(_terms, windows))
     is_short = math.prod(terms) <= _MOST_TERMS and sum(terms) <= _MOST_DEPTH
-    return is_short and math.prod(w.step for w in windows) <= _MOST_PERIOD
+    # With dilation, each cell of a period may have windows of its own.
+    read = math.prod(min(w.size, pieces(w.extent, w.step) + 1) for w in windows)
+    return is_short and math.prod(w.step for w in windows) <= _MOST_PERIOD and read <= _MOST_READ
 
 
 def launch(
@@ -70,11 +72,15 @@ def launch(
         return Access(size, is_dense * (math.gcd(WIDEST, length * size, *moves) // size))
 
     dy_moves, dx_moves = [x.dy_stride for x in outer], [x.dx_stride for x in outer]
+    # Where windows count differently, their weights take registers too.
+    held = accumulator.itemsize * (3 if divisor is None else 2) // 2
     patching = Patching(
         combs,
         access(is_dense[0], combs[-1].length, dy_moves),
         access(is_dense[1], inner.length, dx_moves),
+        Registers(held, held),
     )
+    lanes = patching.lanes
 
     def axis(number: int, line: Line) -> SpreadAxis:
         counting = None
