@@ -276,6 +276,14 @@ def test_each_way_of_sharing_out_a_gradient(gpu, shape, dtype, geometry):
     assert_within(result, exact, 1 if dy.itemsize == 2 else 16)
 
 
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (6, 5)], ids=["unrolled", "searched"])
+def test_a_gradient_overflows_no_sooner_than_its_result(gpu, size, stride):
+    geometry = {"shape": (size + 3 * stride,) * 2, "size": size, "stride": stride, "axes": (0, 1)}
+    dy = np.full((4, 4), 2e38, np.float32)
+    result = call(gpu, lw.avg_pool_grad, dy, **geometry)
+    assert_within(result, reference_indices.avg_pool_grad(dy, **geometry), 16)
+
+
 def test_a_region_of_one_line_adds_a_transposed_gradient_in_the_same_order(gpu):
     dy = gpu.put(random_array(np.random.default_rng(0), (12, 12), "float64").T)
     keywords = {"shape": (12, 12), "size": 3, "stride": 1, "padding": 1}

@@ -29,7 +29,7 @@ class Spec(NamedTuple):
     dtype: DType
     accumulator: DType
     lanes: int  # Channels in a thread.
-    divides_first: bool  # Where no windows overlap, there are fewer terms than cells.
+    divides: bool  # Otherwise it multiplies by the divisor's reciprocal.
 
 
 class SpreadAxis(NamedTuple):
@@ -55,6 +55,11 @@ def unrolls(windows: Sequence[Windows]) -> bool:
     # With dilation, each cell of a period may have windows of its own.
     read = math.prod(min(w.size, pieces(w.extent, w.step) + 1) for w in windows)
     return is_short and math.prod(w.step for w in windows) <= _MOST_PERIOD and read <= _MOST_READ
+
+
+def divides(dtype: DType, terms: int) -> bool:
+    """A reciprocal's rounding would show only in a lone term that is not narrowed."""
+    return terms == 1 and dtype.bits > 16
 
 
 def launch(
@@ -102,7 +107,7 @@ def launch(
     )
     return grid_launch(
         f"{GENERATORS}.spread_unrolled",
-        Spec(dx.dtype, accumulator, lanes, all(_terms(w) == 1 for w in windows)),
+        Spec(dx.dtype, accumulator, lanes, divides(dx.dtype, max(map(_terms, windows)))),
         parameters,
         blocks=pieces(patching.items, THREADS),
         reach=max(padded, dx.reach, *map(geometry.reach, windows)),

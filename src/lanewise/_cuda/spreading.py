@@ -30,6 +30,7 @@ class Spec(NamedTuple):
     run: int  # Or cells of the innermost axis.
     planes: int  # That a thread takes at once.
     is_counted: bool  # Whether windows count differently, so that each term has its own weight.
+    divides: bool  # Otherwise each term is weighted, so that their sum cannot overflow.
     is_compensated: bool
 
 
@@ -61,15 +62,16 @@ def configure(operation: Spreading, outputs: Sequence[Layout | None], region: Re
     terms, cells = math.prod(min(_tries(w)) for w in every), math.prod(w.size for w in every)
     divisor = operation.divisor or (cells if all(w.counts_alike for w in every) else None)
     lines = _lines(operation, region, order, dy.layout, dx.layout, divisor)
-    unrolls = spread_patches.unrolls([w for w in every if not _broadcasts(w, divisor)])
-    is_short = (unrolls or terms <= (4096 if dtype.bits == 16 else 14)) and cells < 1 << 24
     is_ordinary = divisor is None or 1e-30 < abs(divisor) < 1e30
+    searched = [every[axis] for axis in order if not _broadcasts(every[axis], divisor)]
+    unrolls = is_ordinary and spread_patches.unrolls(searched)
+    is_short = (unrolls or terms <= (4096 if dtype.bits == 16 else 14)) and cells < 1 << 24
     accumulator = F32 if dtype != F64 and is_short and is_ordinary else F64
     if unrolls:
         return Work([spread_patches.launch(lines, dy, dx, accumulator, divisor)])
 
-    searched = iter([every[n] for n in order if not _broadcasts(every[n], divisor)])
-    axes = [_axis(x, x.windows and next(searched), terms <= _MOST_UNROLLED) for x in lines]
+    wholes = iter(searched)
+    axes = [_axis(x, x.windows and next(wholes), terms <= _MOST_UNROLLED) for x in lines]
     inner, lanes, run = axes[-1], 1, 1
     if inner.dx_stride == size:
         vector = math.gcd(WIDEST // size, inner.threads)
@@ -94,9 +96,9 @@ def configure(operation: Spreading, outputs: Sequence[Layout | None], region: Re
         float(divisor or 1),
     )
     reach = max(dy.reach, dx.reach, *(geometry.reach(every[axis]) for axis in operation.axes))
-    spec = Spec(
-        dtype, accumulator, lanes, run, planes, divisor is None, dtype == F64 and not is_short
-    )
+    divides = divisor is not None and (spread_patches.divides(dtype, terms) or not is_ordinary)
+    is_compensated = dtype == F64 and not is_short
+    spec = Spec(dtype, accumulator, lanes, run, planes, divisor is None, divides, is_compensated)
     blocks = pieces(items, THREADS)
     return Work([grid_launch(f"{GENERATORS}.spread", spec, parameters, blocks=blocks, reach=reach)])
 

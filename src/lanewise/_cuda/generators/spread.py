@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from lanewise._core.dtypes import DType
 from lanewise._core.target import Target
 from lanewise._cuda.generators.geometry import counted, edges
 from lanewise._cuda.generators.kernel import Kernel, both
@@ -66,10 +65,10 @@ def _gradients(k: Kernel, spec: Spec, sources: Sequence[Any], cell: Sequence[Val
         if is_real is not None:
             term, weight = select(is_real, term, 0), select(is_real, weight, 0)
         before = total.value
-        if spec.is_counted and not spec.is_compensated:
+        if not (spec.divides or spec.is_compensated):
             total.value = multiply_add(term, weight, before)
             return
-        term = term * weight if spec.is_counted else term
+        term = term if spec.divides else term * weight
         total.value = before + term
         if spec.is_compensated:
             taken = total.value - before  # Knuth's two-sum.
@@ -91,19 +90,12 @@ def _gradients(k: Kernel, spec: Spec, sources: Sequence[Any], cell: Sequence[Val
 
         _each_window(k, axis, cell[depth], take)
 
-    visit(0, k.index(0), k.constant(1, wide), None)
+    divisor = convert(p.divisor, wide)
+    visit(0, k.index(0), divisor, None)
     result = total.value
     if spec.is_compensated:
         result = select(abs(result) < math.inf, result + error.value, result)
-    if not spec.is_counted:
-        result = divided(result, p.divisor, spec.dtype)
-    return split(convert(result, spec.dtype), spec.lanes)
-
-
-def divided(total: Value, divisor: Value, dtype: DType) -> Value:
-    """By a reciprocal where narrowing to `dtype` will hide its rounding, as averages do."""
-    divisor = convert(divisor, total.dtype)
-    return total * (1.0 / divisor) if dtype.bits < total.dtype.bits else total / divisor
+    return split(convert(result / divisor if spec.divides else result, spec.dtype), spec.lanes)
 
 
 def _each_window(

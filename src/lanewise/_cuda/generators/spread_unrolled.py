@@ -11,7 +11,6 @@ from lanewise._core.target import Target
 from lanewise._cuda.generators.geometry import counted_in_patch
 from lanewise._cuda.generators.kernel import Kernel
 from lanewise._cuda.generators.patch import Patch, Point, each_patch
-from lanewise._cuda.generators.spread import divided
 from lanewise._cuda.spread_patches import Parameters, Spec
 from lanewise._ir import Value, convert, maximum, multiply_add, split
 from lanewise._ir.grid import pack
@@ -39,7 +38,10 @@ class _Cells(Patch[Value, Value]):
             place += move
         loaded = place.load_if(inside, self.k.zeros(spec.dtype, spec.lanes * count))
         terms = convert(loaded, spec.accumulator)
-        return split(self._divided(terms) if spec.divides_first else terms, spec.lanes)
+        if self.p.divisor is not None:  # Before the sum, which could otherwise overflow.
+            divisor = convert(self.p.divisor, spec.accumulator)
+            terms = terms / divisor if spec.divides else terms * (1.0 / divisor)
+        return split(terms, spec.lanes)
 
     def fold(self, taps: Sequence[int], cells: Sequence[Value]) -> Value:
         return self.merge(len(self.sides) - 1, taps, cells)
@@ -62,8 +64,4 @@ class _Cells(Patch[Value, Value]):
         place, totals = self.p.dx, pack([lane for each in partials for lane in split(each, 1)])
         for move in self.moves(self.firsts, point, (axis.dx_stride for axis in self.p.axes)):
             place += move
-        totals = totals if self.spec.divides_first else self._divided(totals)
         place.store(convert(totals, self.spec.dtype))
-
-    def _divided(self, value: Value) -> Value:
-        return value if self.p.divisor is None else divided(value, self.p.divisor, self.spec.dtype)
