@@ -80,13 +80,26 @@ def x86_python():
     return python
 
 
-@pytest.mark.parametrize("part", ["quick", "rest", "float16", "bfloat16", "float64"])
-def test_neon_has_the_bits_of_avx2(part, x86_python, tmp_path):
+def assert_bits_of_avx2(part, tmp_path, **options):
     calls = {"quick": QUICK, "rest": REST}.get(part) or activations(part)
     with ThreadPoolExecutor() as pool:
-        pending = pool.submit(results_on, "avx2", calls, tmp_path, python=x86_python)
+        pending = pool.submit(results_on, "avx2", calls, tmp_path, **options)
         ours, theirs = {name: call.call() for name, call in calls.items()}, pending.result()
     check_each(calls, lambda name, call: assert_agree(call, ours[name], theirs[name]))
+
+
+each_part = pytest.mark.parametrize("part", ["quick", "rest", "float16", "bfloat16", "float64"])
+
+
+@each_part
+def test_neon_has_the_bits_of_avx2(part, x86_python, tmp_path):
+    assert_bits_of_avx2(part, tmp_path, python=x86_python)
+
+
+@each_part
+@pytest.mark.skipif(lw.info()["target"] != "avx512", reason="needs a CPU with AVX-512")
+def test_avx512_has_the_bits_of_avx2(part, tmp_path):
+    assert_bits_of_avx2(part, tmp_path)
 
 
 @pytest.mark.skipif("baseline" not in lw.info()["targets"], reason="needs an x86 CPU")
