@@ -186,7 +186,11 @@ def _row_lanes(problem: Problem) -> tuple[int, int]:
     """The lanes, and the fewest pixels that fill whole vectors of them."""
     channels, total = problem.channels, problem.windows[-1].total
     room = total if channels == 3 else total * channels
-    lanes = lanes_within(_reduction(problem).lanes(problem.target), room)
+    widest = _reduction(problem).lanes(problem.target)
+    lanes = lanes_within(widest, room)
+    # Each width is a kernel for each number of channels: 512 bits replace 256 rather than add one.
+    if channels > 1 and problem.target.vector_bits > 256 and 2 * lanes == widest:
+        lanes //= 2
     return lanes, math.lcm(lanes, channels) // channels
 
 
