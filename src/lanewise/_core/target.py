@@ -24,6 +24,13 @@ class Target(NamedTuple):
     def lanes(self, bits: int) -> int:
         return self.vector_bits // bits
 
+    def shuffle_block(self, bits: int) -> int:
+        """How many lanes of this width a shuffle can move among, and still be cheap.
+
+        AVX-512 permutes two whole registers in one instruction, unless their lanes are bytes.
+        """
+        return self.lanes(bits) if self.has_masks and bits > 8 else 128 // bits
+
 
 _V2 = ("sse4.2", "ssse3", "popcnt", "cx16")
 _V3 = (*_V2, "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")

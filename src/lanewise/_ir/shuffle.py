@@ -7,18 +7,9 @@ from collections.abc import Callable, Sequence
 from llvmlite import ir
 
 from lanewise._core.dtypes import U8
-from lanewise._core.target import Target
 from lanewise._ir.values import Value
 
 Bundle = tuple[Value, ...]
-
-
-def shuffle_block(target: Target, bits: int) -> int:
-    """How many lanes of this width a shuffle can move among, and still be cheap.
-
-    AVX-512 permutes two whole registers in one instruction, unless their lanes are bytes.
-    """
-    return target.lanes(bits) if target.has_masks and bits > 8 else 128 // bits
 
 
 def pack_order(lanes: int, block: int) -> list[int]:

@@ -20,7 +20,7 @@ from lanewise._cpu.pooling.generators.frame import BatchAxis, PooledAxis
 from lanewise._cpu.tasks import kernel_builder, tiles, walk, words_at
 from lanewise._ir import Operand, Value, Variable, convert, maximum, minimum, pick
 from lanewise._ir.interleaved import has_interleaved_access, store_collected
-from lanewise._ir.shuffle import inverse, pack_order, shuffle_block
+from lanewise._ir.shuffle import inverse, pack_order
 
 _INPUTS_AHEAD, _RESULT_BYTES_AHEAD = 512, 2048
 
@@ -84,7 +84,7 @@ class _Kernel:
         self.steps = self.staged_steps if spec.is_staged else [a.result_step for a in self.blocked]
         # With the windows in this order, zipping two phases crosses no 128-bit blocks.
         self.order = list(range(self.lanes))
-        block = shuffle_block(target, spec.arithmetic.staged.bits)
+        block = target.shuffle_block(spec.arithmetic.staged.bits)
         if not spec.is_staged and self.along.stride == 2 and block // 2 % self.width == 0:
             self.order = pack_order(self.lanes, block)
 

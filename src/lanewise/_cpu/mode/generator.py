@@ -14,7 +14,7 @@ from lanewise._cpu.pooling.generators.frame import PooledAxis
 from lanewise._cpu.tasks import kernel_builder, tiles, walk, words_at
 from lanewise._ir import Pointer, Value, Variable, convert, maximum, minimum, pick, select
 from lanewise._ir.interleaved import has_interleaved_access, load_dealt
-from lanewise._ir.shuffle import inverse, shuffle_block
+from lanewise._ir.shuffle import inverse
 from lanewise._math.labels import commonest, key_of, label_of
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # Multiplying by it spreads neighbouring labels evenly.
@@ -63,7 +63,7 @@ def _compare(
     b, dtype, (lanes, _, taps, stride) = result.builder, spec.dtype, window
     # Which output each lane holds. Stride 2 crosses 128-bit blocks only once, at the very end.
     order, half = list(range(lanes)), 64 // dtype.bits
-    if stride == 2 and lanes > shuffle_block(b.target, dtype.bits):
+    if stride == 2 and lanes > b.target.shuffle_block(dtype.bits):
         starts, sides = range(0, lanes // 2, half), (0, lanes // 2)
         order = [at + side + i for at in starts for side in sides for i in range(half)]
 

@@ -21,7 +21,7 @@ from lanewise._ir.interleaved import (
     load_dealt,
     store_collected,
 )
-from lanewise._ir.shuffle import inverse, shuffle_block, unzip
+from lanewise._ir.shuffle import inverse, unzip
 
 
 def generate(spec: Shuffle, target: Target) -> Any:
@@ -59,7 +59,7 @@ class _Group:
         self.is_transpose = set(spec.widths) == {self.unit.itemsize} and count.bit_count() == 1
         # A wide block would draw on every piece, at a shuffle for each.
         is_simple = self.is_transpose or count <= 4
-        self.block = shuffle_block(target, bits) if is_simple else 128 // bits
+        self.block = target.shuffle_block(bits) if is_simple else 128 // bits
         self.lanes = target.lanes(bits)
         self.rows = self.block * self.unit.itemsize // math.gcd(16, *spec.widths)  # In a block.
         self.deals = has_interleaved_access(target) and self.rows > 1

@@ -32,6 +32,7 @@ class Unrolled(NamedTuple):
     prefetches: Literal["together", "each"] | None
     pads_by_half: bool = False  # Whether an edge group has padding only in its outer half window.
     carries: bool = False  # Whether windows of 3 by 2 hand their shared column on in registers.
+    permutes: bool = False  # Whether the inner taps are shuffled out of the first and the last.
 
     @property
     def span(self) -> int:
@@ -86,6 +87,18 @@ def fits_pairs(problem: Problem) -> bool:
     return is_plain_sum and widens and is_paired and fills_a_vector
 
 
+def permutes_taps(problem: Problem) -> bool:
+    """Whether `rows` loads only the ends of a window, and shuffles the other taps out of them."""
+    reduction, inner, target = _reduction(problem), problem.windows[-1], problem.target
+    if inner.step > 1 or reduction.index_type or reduction.is_unzipped:
+        return False
+    bits = reduction.accumulator.bits
+    block = min(target.shuffle_block(bits), _row_lanes(problem)[0])
+    # One shuffle in three taps pays only for wide loads, which often straddle two cache lines.
+    least = 3 if target.vector_bits > 128 and bits == reduction.source.bits else 4
+    return inner.size >= least and (inner.extent - 1) * problem.channels <= block
+
+
 def pixels(problem: Problem) -> Launch:
     reduction, (inner, source_step, result_step, _) = _reduction(problem), problem.pooled[-1]
     window = _unrolled(problem, channels=0)
@@ -130,6 +143,7 @@ def rows(problem: Problem) -> Launch:
     window = window._replace(
         pads_by_half=window.is_padded and is_one_sided and padding <= window.span // 2,
         carries=carries,
+        permutes=permutes_taps(problem),
     )
     middle = (group * has_left, inner.total - group * has_right, stop - group)
     line_bytes = inner.span(segment + 4 * group) * pixel_bytes + _SLACK

@@ -10,6 +10,8 @@ from lanewise._cpu.pooling import runs, separable, small_windows
 from lanewise._cpu.pooling.problem import FEW_CHANNELS, Problem
 from lanewise._runtime.recipe import Launch
 
+_SHORT_LINE = 24
+
 
 class Strategy(NamedTuple):
     name: str
@@ -31,9 +33,12 @@ def _unrolling_suits(problem: Problem) -> bool:
 
 
 def _rows_suit(problem: Problem) -> bool:
-    if not _unrolling_suits(problem):
-        return False
     *outer, inner = problem.windows
+    if not _unrolling_suits(problem):
+        # Permuted taps are pooled one axis at a time too, but short lines are mostly edges.
+        is_short = inner.total <= _SHORT_LINE and separable.fits_planes(problem)
+        if is_short or len(outer) > 1 or not small_windows.permutes_taps(problem):
+            return False
     if not outer and inner.is_whole and inner.length > 4:
         return False
     is_narrow = inner.total * problem.channels < _lanes(problem)

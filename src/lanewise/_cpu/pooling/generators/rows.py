@@ -156,7 +156,8 @@ class _Rows:
             self.blocks.prefetch_result(result.at(output * channels), self.group * channels)
         lines = [line.at(place) for line in block.lines]
         with reducer.inspection() as inspect:
-            states_at = (self._strided if window.stride > 1 else self._unit_stride)(
+            unit_stride = self._permuted if window.permutes else self._unit_stride
+            states_at = (self._strided if window.stride > 1 else unit_stride)(
                 lines, edge, (lambda cells: cells) if reducer.shows_nan else inspect
             )
 
@@ -196,6 +197,36 @@ class _Rows:
             lines,
             lambda level: reducer.fold([load(line, element, t) for line in level for t in taps]),
         )
+
+    def _permuted(
+        self, lines: Sequence[Source], edge: _Edge | None, inspect: Inspect
+    ) -> Callable[[int], list[State]]:
+        """Only the first and last taps are loaded. Once reduced, they hold the taps between."""
+        window, lanes = self.window, self.lanes
+        taps = range(0, window.span * self.channels, window.dilation * self.channels)
+
+        def columns(element: int, tap: int) -> list[State]:
+            def load(line: Source) -> Value:
+                cells = line.at(element + tap).load(lanes)
+                return inspect(cells) if edge or tap or not window.skims else cells
+
+            states = self._down(lines, load)
+            return [edge.mask_state(element + tap, 0, s) for s in states] if edge else states
+
+        # Each block of lanes takes its cells from the same block of the two vectors.
+        block = self.strider.block
+        places = [*range(block), *range(lanes + block - taps[-1], lanes + block)]
+        between = [
+            start + place
+            for tap in taps[1:-1]
+            for start in range(0, lanes, block)
+            for place in places[tap : tap + block]
+        ]
+
+        def along(first: State, last: State) -> State:
+            return self.reducer.merge([first, last, *self.strider.picked([first, last], between)])
+
+        return lambda element: [*map(along, columns(element, 0), columns(element, taps[-1]))]
 
     def _strided(
         self, lines: Sequence[Source], edge: _Edge | None, inspect: Inspect

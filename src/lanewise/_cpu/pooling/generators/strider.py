@@ -14,7 +14,7 @@ from lanewise._ir.interleaved import (
     load_dealt,
     store_collected,
 )
-from lanewise._ir.shuffle import inverse, pack_order, shuffle_block
+from lanewise._ir.shuffle import inverse, pack_order
 from lanewise._math.reducers import Reducer, State
 
 
@@ -22,7 +22,7 @@ class Strider:
     def __init__(self, reducer: Reducer, window: Unrolled) -> None:
         self.reducer, self.window, self.lanes = reducer, window, reducer.lanes
         target, channels = reducer.builder.target, window.channels
-        self.block = min(shuffle_block(target, reducer.parts[0].bits), self.lanes)
+        self.block = min(target.shuffle_block(reducer.parts[0].bits), self.lanes)
         # One load deals whole pixels to the taps. Those of three channels are no size of lane, so
         # it deals out their channels instead, and the store collects them again.
         deals = has_interleaved_access(target) and window.stride > 1
@@ -75,14 +75,14 @@ class Strider:
                 (e // channels * window.stride + pixel % window.stride) * channels + e % channels
                 for e in wanted
             )
-            return self._picked(states, [places[cell] for cell in cells])
+            return self.picked(states, [places[cell] for cell in cells])
 
         taps = map(tap, range(0, window.span, window.dilation))
         merged = [self.reducer.merge(states) for states in zip(*taps, strict=True)]
         if stretches == 1:
             return merged
         fenced = [tuple(part.fenced() for part in state) for state in merged]
-        return self._picked(fenced, inverse(self._dealing(len(merged) * self.lanes, stretches)))
+        return self.picked(fenced, inverse(self._dealing(len(merged) * self.lanes, stretches)))
 
     def merge_carried(self, before: State, columns: list[State]) -> tuple[State, State]:
         """Windows of 3 by 2, from their last two taps and the last tap of the group `before`.
@@ -91,11 +91,11 @@ class Strider:
         """
         places, lane_of = inverse(self._all(self.loaded, 2 * self.lanes)), inverse(self.order)
         (second,), (third,) = (
-            self._picked(columns, [places[2 * output + phase] for output in self.order])
+            self.picked(columns, [places[2 * output + phase] for output in self.order])
             for phase in (0, 1)
         )
         earlier = [lane_of[output - 1] + self.lanes * (output > 0) for output in self.order]
-        (first,) = self._picked([before, third], earlier)
+        (first,) = self.picked([before, third], earlier)
         return self.reducer.merge([first, second, third]), third
 
     def in_order(self, values: State) -> State:
@@ -121,9 +121,9 @@ class Strider:
         if stretches == 1:
             return states
         fenced = [tuple(part.fenced() for part in state) for state in states]
-        return self._picked(fenced, self._dealing(len(states) * self.lanes, stretches))
+        return self.picked(fenced, self._dealing(len(states) * self.lanes, stretches))
 
-    def _picked(self, states: Sequence[State], lanes: Sequence[int]) -> list[State]:
+    def picked(self, states: Sequence[State], lanes: Sequence[int]) -> list[State]:
         parts = list(zip(*states, strict=True))
         vectors = (lanes[start : start + self.lanes] for start in range(0, len(lanes), self.lanes))
         return [tuple(pick(part, vector).fenced() for part in parts) for vector in vectors]
