@@ -70,6 +70,11 @@ class Problem(NamedTuple):
         """Sizes that follow from the shape would need a kernel each; only halving gets one."""
         return not self.statistic.is_adaptive or all(w.size == 2 for w in self.windows)
 
+    def narrowed(self) -> Problem:
+        """For vectors of at most 256 bits, which keep AVX-512's registers and instructions."""
+        bits = min(self.target.vector_bits, 256)
+        return self._replace(target=self.target._replace(vector_bits=bits))
+
     def reduction(self, depth: int, *, bakes_count: bool = False) -> Reduction:
         """`depth` is the most additions that the strategy puts between a cell and its result."""
         cells = math.prod(w.size if bakes_count else min(w.size, w.length) for w in self.windows)

@@ -27,6 +27,7 @@ def fits_runs(problem: Problem) -> bool:
 
 
 def runs(problem: Problem) -> Launch:
+    problem = _for_runs(problem)
     reduction = problem.reduction(run_depth(problem))
     problem = _planes_as_windows(problem)
     (windows,), lanes = problem.windows, reduction.lanes(problem.target)
@@ -47,6 +48,7 @@ def run_loads(windows: Windows) -> int:
 def fits_equal_runs(problem: Problem) -> bool:
     if not fits_runs(problem) or problem.channels == 3 or problem.statistic.index_type:
         return False
+    problem = _for_runs(problem)
     reduction, (windows,) = (
         problem.reduction(_equal_depth(problem)),
         _planes_as_windows(problem).windows,
@@ -59,6 +61,7 @@ def fits_equal_runs(problem: Problem) -> bool:
 
 
 def equal_runs(problem: Problem) -> Launch:
+    problem = _for_runs(problem)
     reduction = problem.reduction(_equal_depth(problem))
     problem = _planes_as_windows(problem)
     group, _ = equal_run_group(reduction, problem.channels, problem.target)
@@ -72,6 +75,13 @@ def equal_run_group(reduction: Reduction, channels: int, target: Target) -> tupl
     """How many runs are finished together, and how many lanes their results come in."""
     width = min(reduction.lanes(target) // channels, target.lanes(reduction.accumulator.bits))
     return max(width // channels, 4 * TOGETHER), width
+
+
+def _for_runs(problem: Problem) -> Problem:
+    """Half the width halves a run's ragged end, and for 32 bits still keeps up with memory."""
+    bits, cells = problem.statistic.source.bits, problem.windows[-1].size * problem.channels
+    is_short = cells < problem.reduction(depth=1).lanes(problem.target)
+    return problem.narrowed() if bits == 32 or is_short else problem
 
 
 def _equal_depth(problem: Problem) -> int:

@@ -14,12 +14,14 @@ from lanewise._core.geometry import Windows
 from lanewise._cpu.pooling.problem import FEW_CHANNELS, TABLE_ENTRY_BYTES, Problem
 from lanewise._cpu.pooling.runs import run_depth, run_loads, run_scratch
 from lanewise._cpu.sizing import even_tile, round_up
+from lanewise._runtime.abi import CACHE_LINE
 from lanewise._runtime.recipe import Launch
 
 _TILE_BYTES = 24 << 10
 _LARGE_TILE_BYTES = 1 << 20  # Above it, reading the overlap again is better than a larger tile.
 _SHARED_CHANNEL_BYTES = 512
 _PLANES_BYTES = 96 << 10
+_WIDE_PLANES_BYTES = 60 << 10  # Above it, half as many planes at once suit the first cache better.
 _CACHED_BYTES = 12 << 20  # Of input. Below it, reading ahead costs more than it saves.
 
 
@@ -52,10 +54,9 @@ def fits_planes(problem: Problem) -> bool:
         if windows.total > 1 and axis.result_step != result_step:
             return False
         source_step, result_step = source_step * windows.length, result_step * windows.total
-    reduction = problem.reduction(_planes_depth(problem))
-    lanes = reduction.lanes(problem.target)
-    fits = _largest_stage(problem) * lanes * reduction.state_bytes <= _PLANES_BYTES
-    return fits and problem.batch[-1].windows.total >= lanes
+    problem = _for_planes(problem)
+    lanes = problem.reduction(_planes_depth(problem)).lanes(problem.target)
+    return _stage_bytes(problem) <= _PLANES_BYTES and problem.batch[-1].windows.total >= lanes
 
 
 def fits_lines(problem: Problem) -> bool:
@@ -75,6 +76,10 @@ def doubles(windows: Windows) -> bool:
 
 def channels(problem: Problem) -> Launch:
     short = _short(problem, problem.windows, if_shared=True)
+    itemsize = problem.statistic.source.itemsize
+    lines, rest = divmod(problem.channels * itemsize, CACHE_LINE)
+    if rest and lines < 4 and itemsize >= 4 and not short:
+        problem = problem.narrowed()  # Wider loads would overlap, and straddle cache lines.
     shares = tuple(bool(short) or _scans(windows) for windows in problem.windows)
     reduction = problem.reduction(_short_depth(short) if short else _gather_depth(problem.windows))
     lanes = problem.channel_lanes(reduction, in_pairs=bool(short))
@@ -93,6 +98,7 @@ def channels(problem: Problem) -> Launch:
 
 
 def planes(problem: Problem) -> Launch:
+    problem = _for_planes(problem)
     reduction = problem.reduction(_planes_depth(problem))
     lanes, totals = reduction.lanes(problem.target), [w.total for w in problem.windows]
     elements = (_largest_stage(problem) + lanes) * lanes
@@ -208,6 +214,15 @@ def _planes_depth(problem: Problem) -> int:
     if short := _short(problem, problem.windows):
         return _short_depth(short)
     return sum(min(windows.size, windows.length) for windows in problem.windows)
+
+
+def _for_planes(problem: Problem) -> Problem:
+    return problem.narrowed() if _stage_bytes(problem) > _WIDE_PLANES_BYTES else problem
+
+
+def _stage_bytes(problem: Problem) -> int:
+    reduction = problem.reduction(_planes_depth(problem))
+    return _largest_stage(problem) * reduction.lanes(problem.target) * reduction.state_bytes
 
 
 def _largest_stage(problem: Problem) -> int:

@@ -41,7 +41,9 @@ def _rows_suit(problem: Problem) -> bool:
             return False
     if not outer and inner.is_whole and inner.length > 4:
         return False
-    is_narrow = inner.total * problem.channels < _lanes(problem)
+    # Transposing costs by the cell, so with a stride even half a vector of windows beats it.
+    lanes = _lanes(problem.narrowed() if inner.step > 1 else problem)
+    is_narrow = inner.total * problem.channels < lanes
     return not (is_narrow and separable.fits_planes(problem))
 
 
