@@ -1,4 +1,4 @@
-"""The benchmark's hot loops, for the targets that it cannot be run on here."""
+"""The benchmark's hot loops, for the targets that many machines cannot run."""
 
 import functools
 import inspect
@@ -78,7 +78,8 @@ def hot_loops(name, target):
     loops = vector_loops(assembly_of(name, target))
     if plan_of(name).name == "activation":
         # The other loop takes line ends and rare lanes, and prefetches nothing.
-        loops = [loop for loop in loops if any(re.match("prfm|prefetch", i.name) for i in loop)]
+        main = [loop for loop in loops if any(re.match("prfm|prefetch", i.name) for i in loop)]
+        loops = main or loops
     assert loops, f"{name} has no vector loop"
     return loops
 

@@ -37,7 +37,7 @@ from lanewise._runtime.abi import CACHE_LINE
 _SHORTEST_ALIGNED = 512  # Below this many elements, a separate start costs more than it saves.
 _PREFETCH_BYTES = 2048  # Of the result. The hardware reads the inputs ahead well enough.
 # Four vectors of these need more masks or registers than AVX-512 has.
-_CROWDED_ON_AVX512 = ("asin", "asinh", "atan", "sinh", "tan")
+_CROWDED_ON_AVX512 = {32: ("atan", "sinh"), 64: ("asin", "asinh", "atan")}
 
 
 def generate(spec: Spec, target: Target) -> Any:
@@ -75,9 +75,16 @@ def _vectors_in_flight(spec: Spec, target: Target) -> int:
     traits = traits_of(spec.name)
     # NEON has no operands in memory, so a long formula's constants take half of its registers.
     is_crowded = target.arch == "aarch64" and traits.cost > 2
-    if is_crowded or (target.has_masks and spec.name in _CROWDED_ON_AVX512):
+    if is_crowded:
         return 2
+    if target.has_masks and len(spec.sources) == 1:
+        return 2 if spec.name in _CROWDED_ON_AVX512.get(working_type(spec.result).bits, ()) else 4
     return traits.unroll if len(spec.sources) == 1 else traits.grad_unroll
+
+
+def _prefetches(spec: Spec, target: Target) -> bool:
+    """With little to compute, stores of whole cache lines are quicker left to the hardware."""
+    return not target.has_masks or spec.name == TABLE or traits_of(spec.name).cost > 1
 
 
 class _Lines:
@@ -127,7 +134,8 @@ class _Lines:
                 with cached:
                     place.store(value)
             else:
-                (place + _PREFETCH_BYTES).prefetch(self.wide * self.spec.result.itemsize)
+                if _prefetches(self.spec, b.target):
+                    (place + _PREFETCH_BYTES).prefetch(self.wide * self.spec.result.itemsize)
                 place.store(value)
             done.value += self.wide
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from lanewise._core.dtypes import integer
-from lanewise._ir import Value, fma, multiply_add, select
+from lanewise._ir import Value, fma, in_step, multiply_add, select
 from lanewise._math.activations.cases import Cases
 from lanewise._math.activations.coefficients import COT, HALF_PI, PI, SIN
 from lanewise._math.activations.floats import (
@@ -78,11 +78,10 @@ def tan(x: Value) -> Cases:
         rough = fma(n, -high, size)
         r = multiply_add(n, -middle, rough)
         rest = multiply_add(n, -low, multiply_add(n, -middle, rough - r))
-        return _tangent(_parity(shifted), Pair(r, rest))
+        return _tangent(_parity(shifted), Pair(r, rest), x)
 
     is_rare = size > by_type(x, 1600, 1.6e6)  # Where n * middle stops being exact.
-    cases = Cases(is_rare, ordinary, lambda: _tangent(*reduce_large(size, quarters=True)))
-    return cases.then(lambda result: flip(result, sign_of(x)))
+    return Cases(is_rare, ordinary, lambda: _tangent(*reduce_large(size, quarters=True), x))
 
 
 def tan_grad(dy: Value, x: Value) -> Cases:
@@ -110,7 +109,8 @@ def _sine(r: Value, parity: Value, odd_in: Value | None = None) -> Value:
     return flip(at_most(fma(size * square, polynomial(SIN[r.dtype], square), size), 1), sign)
 
 
-def _tangent(parity: Value, r: Pair) -> Value:
+def _tangent(parity: Value, r: Pair, x: Value) -> Value:
+    sign = in_step(parity ^ sign_of(x))  # Merged early, to free a register.
     square = r.high * r.high
     k = Pair(square.constant(1), square * polynomial(COT[square.dtype], square))
     is_odd = parity.view(integer(square.dtype.bits, signed=True)) < 0
@@ -120,4 +120,4 @@ def _tangent(parity: Value, r: Pair) -> Value:
             select(is_odd, if_odd.high, if_even.high), select(is_odd, if_odd.low, if_even.low)
         )
 
-    return flip(either(k, r).over(either(r, k)), parity)
+    return flip(either(k, r).over(either(r, k)), sign)
