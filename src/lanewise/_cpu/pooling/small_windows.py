@@ -99,6 +99,12 @@ def permutes_taps(problem: Problem) -> bool:
     return inner.size >= least and (inner.extent - 1) * problem.channels <= block
 
 
+def row_room(problem: Problem) -> int:
+    """The most lanes that a line of results can fill. Three channels take three vectors at once."""
+    total = problem.windows[-1].total
+    return total if problem.channels == 3 else total * problem.channels
+
+
 def pixels(problem: Problem) -> Launch:
     reduction, (inner, source_step, result_step, _) = _reduction(problem), problem.pooled[-1]
     window = _unrolled(problem, channels=0)
@@ -133,7 +139,7 @@ def rows(problem: Problem) -> Launch:
     carries = (inner.size, inner.step, inner.dilation, problem.channels) == (3, 2, 1, 1)
     carries = carries and not has_keys
     is_tight = stop - first < group
-    has_right = stop < inner.total or is_tight
+    has_right = (stop < inner.total or is_tight) and group < inner.total
     if carries and not window.masks_padding:
         has_left = inner.offset < -1 or is_tight
     else:
@@ -198,10 +204,8 @@ def _reduction(problem: Problem) -> Reduction:
 
 def _row_lanes(problem: Problem) -> tuple[int, int]:
     """The lanes, and the fewest pixels that fill whole vectors of them."""
-    channels, total = problem.channels, problem.windows[-1].total
-    room = total if channels == 3 else total * channels
-    widest = _reduction(problem).lanes(problem.target)
-    lanes = lanes_within(widest, room)
+    channels, widest = problem.channels, _reduction(problem).lanes(problem.target)
+    lanes = lanes_within(widest, row_room(problem))
     # Each width is a kernel for each number of channels: 512 bits replace 256 rather than add one.
     if channels > 1 and problem.target.vector_bits > 256 and 2 * lanes == widest:
         lanes //= 2

@@ -41,10 +41,18 @@ def _rows_suit(problem: Problem) -> bool:
             return False
     if not outer and inner.is_whole and inner.length > 4:
         return False
+    return not (_is_narrow(problem) and separable.fits_planes(problem))
+
+
+def _is_narrow(problem: Problem) -> bool:
+    """Whether a line of results would be mostly edges and repeated lanes."""
+    inner = problem.windows[-1]
     # Transposing costs by the cell, so with a stride even half a vector of windows beats it.
     lanes = _lanes(problem.narrowed() if inner.step > 1 else problem)
-    is_narrow = inner.total * problem.channels < lanes
-    return not (is_narrow and separable.fits_planes(problem))
+    overlaps = len(problem.pooled) > 1 and inner.size > max(inner.step, 2)
+    if not overlaps or problem.statistic.index_type:
+        return inner.total * problem.channels < lanes
+    return small_windows.row_room(problem) <= lanes * (inner.size + 2) // 4
 
 
 def _planes_suit(problem: Problem) -> bool:
