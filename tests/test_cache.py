@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from processes import finish, run, start
+from target_calls import unloaded_plan
 
 import lanewise as lw
+from lanewise._core.target import TARGETS
 from lanewise._plan import calls
 from lanewise._runtime import cache
 
@@ -209,25 +211,38 @@ def test_the_oldest_entries_make_room(tmp_path, monkeypatch):
     assert (tmp_path / "notes.txt").exists()
 
 
-@pytest.mark.parametrize(
-    "call",
+each_kind_of_call = pytest.mark.parametrize(
+    ("op", "arguments"),
     [
-        'lw.max_pool(x, 3, 2, padding=1, layout="NCHW")',
-        'lw.avg_pool(x, 2, layout="NHWC")',
-        'lw.max_pool(x, 9, 1, padding="same", layout="NCHW")',
-        'lw.adaptive_avg_pool(x, 3, layout="NCHW")',
-        'lw.global_avg_pool(x, layout="NCHW")',
+        ("max_pool", {"size": 3, "stride": 2, "padding": 1, "layout": "NCHW"}),
+        ("avg_pool", {"size": 2, "layout": "NHWC"}),
+        ("max_pool", {"size": 9, "stride": 1, "padding": "same", "layout": "NCHW"}),
+        ("adaptive_avg_pool", {"output_size": 3, "layout": "NCHW"}),
+        ("global_avg_pool", {"layout": "NCHW"}),
     ],
 )
-def test_a_thousand_shapes_need_about_a_dozen_kernels(tmp_path, call):
+
+
+@each_kind_of_call
+def test_a_thousand_shapes_need_about_a_dozen_kernels(tmp_path, op, arguments):
     code = f"""
     rng = np.random.default_rng(0)
     for _ in range(1000):
         x = np.ones((rng.integers(1, 4), *rng.integers(2, 65, 3)), np.float32)
-        assert ({call} == 1).all()
+        assert (lw.{op}(x, **{arguments}) == 1).all()
     """
     run(code, LANEWISE_CACHE_DIR=tmp_path)
     assert len(entries(tmp_path)) <= 14
+
+
+@each_kind_of_call
+def test_so_they_do_on_the_target_with_the_most_widths(op, arguments):
+    rng, recipes = np.random.default_rng(0), set()
+    for _ in range(1000):
+        x = np.empty((rng.integers(1, 4), *rng.integers(2, 65, 3)), np.float32)
+        plan = unloaded_plan(op, [x], arguments)
+        recipes.update(plan._executable.bind(plan._outputs, TARGETS["avx512"]).binding.recipes)
+    assert len(recipes) <= 13  # The thread pool's code is the fourteenth entry.
 
 
 def test_the_plan_cache_is_bounded():

@@ -217,7 +217,13 @@ def _planes_depth(problem: Problem) -> int:
 
 
 def _for_planes(problem: Problem) -> Problem:
-    return problem.narrowed() if _stage_bytes(problem) > _WIDE_PLANES_BYTES else problem
+    """Each width is a kernel, so a kind of call that seldom needs the other keeps to one."""
+    reduction = problem.reduction(_planes_depth(problem))
+    if reduction.source.bits < reduction.accumulator.bits == 64:
+        return problem.narrowed()
+    is_large = _stage_bytes(problem) > _WIDE_PLANES_BYTES
+    is_left_to_rows = problem.may_bake_windows and problem.windows[-1].step == 2
+    return problem.narrowed() if is_large and not is_left_to_rows else problem
 
 
 def _stage_bytes(problem: Problem) -> int:
