@@ -91,6 +91,23 @@ def test_no_hot_loop_spills_calls_or_takes_lanes_one_by_one(target):
 
 
 @pytest.mark.parametrize(
+    "name",
+    [
+        "relu 1048576 float32",
+        "concat 3 of 524288x1 on axis 1",
+        "split 3 of 524288x1 on axis 1",
+        "gradient of adaptive avg to 1x1 16x2048x7x7 NCHW",
+        "gradient of adaptive avg to 1x1 16x2048x7x7 NHWC",
+    ],
+)
+def test_plain_stores_are_prefetched_only_for_cpus_that_gain(name):
+    recipe = recipe_of(name, "avx512")
+    intel = recipe._replace(target=recipe.target._replace(prefetches_stores=True))
+    assert "prefetch" in annotated_assembly(intel)
+    assert "prefetch" not in annotated_assembly(recipe)
+
+
+@pytest.mark.parametrize(
     ("target", "name", "wanted", "unwanted"),
     [
         ("neon", "max k3 s2 p1 4x64x112x112 NCHW", "ld2 fmax", "uzp|fadd|fcm"),

@@ -15,6 +15,7 @@ class Target(NamedTuple):
     has_half_conversion: bool = True
     has_int64_conversion: bool = False
     has_masks: bool = False
+    prefetches_stores: bool = False  # Whether even a plain run of stores gains by a prefetch.
     polls: bool = False  # Whether every loop of a kernel looks out for Ctrl-C.
 
     @property

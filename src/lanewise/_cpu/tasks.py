@@ -13,6 +13,7 @@ from lanewise._runtime.abi import JobField
 from lanewise._runtime.native_pool import poll
 from lanewise._runtime.recipe import KERNEL_SYMBOL
 
+STORES_AHEAD = 2048  # How many bytes ahead of its stores a kernel prefetches its result.
 _PASSES_PER_POLL = 4096  # Microseconds usually; still brief if each pass takes a page fault.
 
 

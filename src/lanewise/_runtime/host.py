@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Mapping
 
 from lanewise._core.lazy import no_fork
 from lanewise._core.target import TARGETS, Target
 
 
 @functools.cache
-def runnable_targets() -> tuple[Target, ...]:
-    """The targets that this CPU can run, best first."""
+def _cpu() -> tuple[str, Mapping[str, bool]]:
     with no_fork:
         import llvmlite.binding as llvm
 
         arch = llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64")
-        features = llvm.get_host_cpu_features() if arch == "x86_64" else {}
+        return arch, llvm.get_host_cpu_features() if arch == "x86_64" else {}
+
+
+@functools.cache
+def runnable_targets() -> tuple[Target, ...]:
+    """The targets that this CPU can run, best first."""
+    arch, features = _cpu()
     return tuple(
         target
         for target in TARGETS.values()
@@ -35,4 +41,6 @@ def current_target() -> Target:
             f"LANEWISE_TARGET={wanted!r} is not a target that this CPU can run; "
             f"unset it or use one of: {', '.join(runnable)}"
         )
-    return runnable[wanted]
+    arch, features = _cpu()
+    is_intel = arch == "x86_64" and not features.get("sse4a")  # Only AMD's cores have SSE4a.
+    return runnable[wanted]._replace(prefetches_stores=is_intel)

@@ -16,7 +16,7 @@ from lanewise._core.activation import traits_of, working_type
 from lanewise._core.dtypes import BF16, I64, U8, U16, U32, integer
 from lanewise._core.target import Target
 from lanewise._cpu.activations.sizing import OUTER_AXES, TABLE, TASK_ELEMENTS, Spec
-from lanewise._cpu.tasks import kernel_builder, tiles, walk
+from lanewise._cpu.tasks import STORES_AHEAD, kernel_builder, tiles, walk
 from lanewise._ir import (
     Pointer,
     Value,
@@ -35,7 +35,6 @@ from lanewise._math.activations import Cases, Formula, Halves, evaluate, formula
 from lanewise._runtime.abi import CACHE_LINE
 
 _SHORTEST_ALIGNED = 512  # Below this many elements, a separate start costs more than it saves.
-_PREFETCH_BYTES = 2048  # Of the result. The hardware reads the inputs ahead well enough.
 # Four vectors of these need more masks or registers than AVX-512 has.
 _CROWDED_ON_AVX512 = {32: ("atan", "sinh"), 64: ("asin", "asinh", "atan")}
 
@@ -83,8 +82,9 @@ def _vectors_in_flight(spec: Spec, target: Target) -> int:
 
 
 def _prefetches(spec: Spec, target: Target) -> bool:
-    """With little to compute, stores of whole cache lines are quicker left to the hardware."""
-    return not target.has_masks or spec.name == TABLE or traits_of(spec.name).cost > 1
+    """With little to compute, AMD's cores store whole cache lines quicker without it."""
+    is_light = spec.name != TABLE and traits_of(spec.name).cost <= 1
+    return target.prefetches_stores or not (target.has_masks and is_light)
 
 
 class _Lines:
@@ -135,7 +135,7 @@ class _Lines:
                     place.store(value)
             else:
                 if _prefetches(self.spec, b.target):
-                    (place + _PREFETCH_BYTES).prefetch(self.wide * self.spec.result.itemsize)
+                    (place + STORES_AHEAD).prefetch(self.wide * self.spec.result.itemsize)
                 place.store(value)
             done.value += self.wide
 

@@ -10,7 +10,7 @@ from lanewise._core.target import Target
 from lanewise._cpu.pooling.generators.cells import Source
 from lanewise._cpu.pooling.generators.frame import BatchAxis
 from lanewise._cpu.spreading.sizing import WholeSpec
-from lanewise._cpu.tasks import kernel_builder, tiles, walk, words_at
+from lanewise._cpu.tasks import STORES_AHEAD, kernel_builder, tiles, walk, words_at
 from lanewise._ir import Value, convert, minimum
 
 
@@ -26,6 +26,11 @@ def generate(spec: WholeSpec, target: Target) -> Any:
     def share(gradient: Value) -> Value:
         # Adding zero turns -0 into 0, as the general kernel's sum does.
         return convert(convert(gradient, spec.accumulator) / divisor + 0.0, spec.dtype)
+
+    def store(place: Source, value: Value) -> None:
+        if target.prefetches_stores:
+            (place.pointer + STORES_AHEAD).prefetch(value.lanes * spec.dtype.itemsize)
+        place.pointer.store(value)
 
     grid = [*(axis.total for axis in others), tiles(batch.total, planes), tiles(cells, segment)]
     with walk(b.integers[0], b.integers[1], grid) as (*indices, group, index):
@@ -43,13 +48,13 @@ def generate(spec: WholeSpec, target: Target) -> Any:
                     pixel, wide = result.at(cell * cell_step), 4 * lanes
                     done = channels // wide * wide
                     with b.loop(0, done, wide) as channel:
-                        pixel.at(channel).pointer.store(top.at(channel).load(wide))
+                        store(pixel.at(channel), top.at(channel).load(wide))
                     with b.overlapping_loop(done, channels, lanes, channels - lanes) as channel:
-                        pixel.at(channel).pointer.store(top.at(channel).load(lanes))
+                        store(pixel.at(channel), top.at(channel).load(lanes))
             else:
                 vector = share(source.load(1)).splat(lanes)
                 with b.loop(first, last - lanes, lanes) as cell:
-                    result.at(cell).pointer.store(vector)
+                    store(result.at(cell), vector)
                 result.at(last - lanes).pointer.store(vector)
     b.finish(0)
     return b.module
