@@ -94,6 +94,7 @@ def test_no_hot_loop_spills_calls_or_takes_lanes_one_by_one(target):
     "name",
     [
         "relu 1048576 float32",
+        "concat 4 of 4x64x56x56 on axis 1",
         "concat 3 of 524288x1 on axis 1",
         "split 3 of 524288x1 on axis 1",
         "gradient of adaptive avg to 1x1 16x2048x7x7 NCHW",
