@@ -13,7 +13,7 @@ from lanewise._runtime.abi import JobField
 from lanewise._runtime.native_pool import poll
 from lanewise._runtime.recipe import KERNEL_SYMBOL
 
-STORES_AHEAD = 2048  # How many bytes ahead of its stores a kernel prefetches its result.
+STORES_AHEAD = 2048  # Bytes of the result. The hardware reads the inputs ahead well enough.
 _PASSES_PER_POLL = 4096  # Microseconds usually; still brief if each pass takes a page fault.
 
 
@@ -84,3 +84,9 @@ def walk(
             wraps = (digit.value + carry).equals(count)
             digit.value = select(wraps, 0, digit.value + carry)
             carry = select(wraps, carry, 0)
+
+
+def prefetch_stores(place: Pointer, size: int) -> None:
+    """Goes before a loop's plain store of so many bytes, for the CPUs that gain by it."""
+    if place.builder.target.prefetches_stores:
+        (place + STORES_AHEAD).prefetch(size)

@@ -8,7 +8,7 @@ from typing import Any
 from lanewise._core.dtypes import I64, U8, integer
 from lanewise._core.target import Target
 from lanewise._cpu.pieces.table import entries_within
-from lanewise._cpu.tasks import STORES_AHEAD, kernel_builder, tiles, walk
+from lanewise._cpu.tasks import kernel_builder, prefetch_stores, tiles, walk
 from lanewise._ir import Pointer, Value, maximum, minimum
 
 _LIBRARY_FROM = 2048  # From here the C library's `memcpy` knows the CPU's string instructions best.
@@ -62,8 +62,7 @@ def generate(is_split: bool, target: Target) -> Any:
 def _copy_by_pairs(to: Pointer, source: Pointer, size: Value) -> None:
     pair = 2 * to.builder.target.lanes(8)
     with to.builder.loop(0, size - pair, pair) as offset:
-        if to.builder.target.prefetches_stores:
-            (to + offset + STORES_AHEAD).prefetch(pair)
+        prefetch_stores(to + offset, pair)
         (to + offset).store((source + offset).load(U8, pair))
     (to + (size - pair)).store((source + (size - pair)).load(U8, pair))
 

@@ -13,7 +13,7 @@ from typing import Any
 from lanewise._core.dtypes import I64, integer
 from lanewise._core.target import Target
 from lanewise._cpu.pieces.sizing import Shuffle, shuffle_group
-from lanewise._cpu.tasks import STORES_AHEAD, kernel_builder
+from lanewise._cpu.tasks import kernel_builder, prefetch_stores
 from lanewise._ir import Pointer, Value, interleave_blocks, join, minimum, pick
 from lanewise._ir.interleaved import (
     dealt_order,
@@ -81,8 +81,7 @@ class _Group:
     def store(self, place: Pointer, width: int, vectors: Sequence[Value]) -> None:
         """The inverse of `load`."""
         lanes, size, count, ways = self.lanes, self.block, len(vectors), self._ways(width)
-        if place.builder.target.prefetches_stores:
-            (place + STORES_AHEAD).prefetch(count * lanes * self.unit.itemsize)
+        prefetch_stores(place, count * lanes * self.unit.itemsize)
         if ways > 1:
             for at in range(0, count, ways):
                 store_collected(place + at * lanes * self.unit.itemsize, vectors[at : at + ways])

@@ -10,7 +10,7 @@ from lanewise._core.target import Target
 from lanewise._cpu.pooling.generators.cells import Source
 from lanewise._cpu.pooling.generators.frame import BatchAxis
 from lanewise._cpu.spreading.sizing import WholeSpec
-from lanewise._cpu.tasks import STORES_AHEAD, kernel_builder, tiles, walk, words_at
+from lanewise._cpu.tasks import kernel_builder, prefetch_stores, tiles, walk, words_at
 from lanewise._ir import Value, convert, minimum
 
 
@@ -28,8 +28,7 @@ def generate(spec: WholeSpec, target: Target) -> Any:
         return convert(convert(gradient, spec.accumulator) / divisor + 0.0, spec.dtype)
 
     def store(place: Source, value: Value) -> None:
-        if target.prefetches_stores:
-            (place.pointer + STORES_AHEAD).prefetch(value.lanes * spec.dtype.itemsize)
+        prefetch_stores(place.pointer, value.lanes * spec.dtype.itemsize)
         place.pointer.store(value)
 
     grid = [*(axis.total for axis in others), tiles(batch.total, planes), tiles(cells, segment)]
