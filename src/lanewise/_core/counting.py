@@ -1,5 +1,5 @@
 """Arithmetic that sizing needs on every device."""
 
 
-def pieces(total: int, size: int) -> int:
+def ceil_div(total: int, size: int) -> int:
     return -(-total // size)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from lanewise._core.lazy import no_fork
+from lanewise._core.lazy import imported
 
 
 class DType(NamedTuple):
@@ -42,12 +43,26 @@ class DType(NamedTuple):
             return float("inf")
         return 1 if self.kind == "bool" else (1 << (self.bits - self.is_signed)) - 1
 
+    def nearest(self, number: float) -> float | None:
+        """The number as this type holds it, or None if it cannot. Only floats round."""
+        if not self.is_float:
+            fits = self.lowest <= number <= self.highest and number % 1 == 0
+            return int(number) if fits else None
+        if isinstance(number, int) and number.bit_length() > 1023:
+            return None
+        with np.errstate(over="ignore"):
+            rounded = float(np.array(float(number)).astype(self.to_numpy()))
+        is_lost = math.isinf(rounded) != math.isinf(number) or (rounded == 0) != (number == 0)
+        return None if is_lost else rounded
+
+    def bits_of(self, number: float) -> int:
+        """The number as this type stores it, read as a signed integer. It must be representable."""
+        return int(np.array(number, self.to_numpy()).view(f"i{self.itemsize}"))
+
     def to_numpy(self) -> np.dtype[Any]:
         if self == BF16:
-            with no_fork:
-                import ml_dtypes  # Slower to import than NumPy itself, so only on demand.
-
-            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            # Slower to import than NumPy itself, so only on demand.
+            bfloat16: np.dtype[Any] = np.dtype(imported("ml_dtypes").bfloat16)
             return bfloat16
         return np.dtype(self.name)
 

@@ -89,22 +89,28 @@ class Windows(NamedTuple):
     def cells(self, first: int, last: int) -> slice:
         """The input that windows `first` up to `last` read."""
         start = min(max(self.start(first), 0), self.length)
-        return slice(
-            start, max(min(self.stop(last - 1), self.length), start) if last > first else start
-        )
+        stop = min(self.stop(last - 1), self.length) if last > first else start
+        return slice(start, max(stop, start))
 
     def select(self, first: int, last: int) -> Windows:
         """Some of the windows, over the same input."""
         return self._replace(total=last - first, offset=self.offset + first * self.step)
+
+    def mirrored(self) -> Windows:
+        """The same sliding windows, with the cells and the windows both numbered from the end."""
+        return self._replace(
+            offset=self.length - self.stop(self.total - 1),
+            counted_start=self.length - self.counted_stop,
+            counted_stop=self.length - self.counted_start,
+        )
 
     def touching(self, cells: slice) -> slice:
         """The windows whose spans meet these cells."""
         first = -((self.offset + self.extent - (cells.start + 1) * self.scale) // self.step)
         stop = -((self.offset - cells.stop * self.scale) // self.step)
         first = min(max(first, 0), self.total)
-        return slice(
-            first, max(min(stop, self.total), first) if cells.stop > cells.start else first
-        )
+        stop = min(stop, self.total) if cells.stop > cells.start else first
+        return slice(first, max(stop, first))
 
     def around(self, cells: slice) -> Windows:
         """The windows that touch these cells, over only those. They may hang over both ends."""
@@ -114,6 +120,13 @@ class Windows(NamedTuple):
     def restrict(self, first: int, last: int) -> Windows:
         """Some of the windows, over only the cells that they read."""
         return self.select(first, last)._over(self.cells(first, last))
+
+    def canonical(self) -> Windows:
+        """Forgets where the array ends, if no tap reaches that far."""
+        first, last = min(self.start(0), 0), max(self.stop(self.total - 1), self.length)
+        return self._replace(
+            counted_start=max(self.counted_start, first), counted_stop=min(self.counted_stop, last)
+        )
 
     def _over(self, cells: slice) -> Windows:
         return self._replace(

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Literal, Self
 
-from lanewise._core.layout import Layout, Region
+from lanewise._core.layout import Layout, Region, dense, shape_of
 
 
 class Operation(ABC):
@@ -42,7 +42,7 @@ class Operation(ABC):
         return None
 
     @property
-    def returns(self) -> Literal["array", "pair", "list"]:
+    def returns(self) -> Literal["array", "pair", "tuple", "list"]:
         return "array"
 
     @property
@@ -54,6 +54,27 @@ class Operation(ABC):
     def works_in_place(self) -> bool:
         """Whether the output may be the very same elements as an input."""
         return False
+
+    @property
+    def input_places(self) -> Sequence[Region]:
+        """The region of the result that each input is copied to. Empty if inputs are not copied."""
+        return ()
+
+    def skipping(self, inputs: frozenset[int]) -> Self:
+        """The same call without the copies of these inputs, which are already in place."""
+        return self
+
+    def canonical(self) -> Self:
+        """Forgets what cannot change the result, so that the inner tiles of an array are equal."""
+        return self
+
+    def dense_part(self, region: Region) -> Self:
+        """As `restrict`, for dense copies of the inputs in the first one's memory order."""
+        reads = zip(self.inputs, self.input_regions(region), strict=True)
+        first = self.inputs[0].order
+        orders = (first if len(x.shape) == len(first) else x.order for x in self.inputs)
+        pairs = zip(reads, orders, strict=True)
+        return self.restrict(region, [dense(shape_of(r), x.dtype, o) for (x, r), o in pairs])
 
     def output_regions(self, region: Region) -> tuple[Region, ...]:
         return (region,) * len(self.outputs)

@@ -39,11 +39,10 @@ class Planes(NamedTuple):
         return sum(at * step for at, step in zip(self.origin, self.steps(space), strict=True))
 
     def moved_to(self, region: Region) -> Planes:
-        return self._replace(
-            origin=tuple(a + side.start for a, side in zip(self.origin, region, strict=True))
-        )
+        pairs = zip(self.origin, region, strict=True)
+        return self._replace(origin=tuple(at + side.start for at, side in pairs))
 
-    def whole_planes(self) -> Planes:
-        return self._replace(
-            origin=tuple(0 if a in self.axes else at for a, at in enumerate(self.origin))
-        )
+    def whole_planes_at(self, region: Region) -> Planes:
+        """As `moved_to`, along only the axes that are not pooled."""
+        moved = enumerate(self.moved_to(region).origin)
+        return self._replace(origin=tuple(0 if axis in self.axes else at for axis, at in moved))

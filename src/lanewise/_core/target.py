@@ -15,12 +15,43 @@ class Target(NamedTuple):
     has_half_conversion: bool = True
     has_int64_conversion: bool = False
     has_masks: bool = False
-    prefetches_stores: bool = False  # Whether even a plain run of stores gains by a prefetch.
-    polls: bool = False  # Whether every loop of a kernel looks out for Ctrl-C.
+    prefetches_stores: bool = False  # Whether sequential loops gain from software prefetches.
+    polls: bool = False  # Whether every loop of a kernel checks for Ctrl-C.
 
     @property
     def device(self) -> str:
         return "cuda" if self.arch == "nvptx64" else "cpu"
+
+    @property
+    def max_keeps_nan(self) -> bool:
+        """Whether the instructions for a float maximum and minimum give NaN if either input is."""
+        return self.arch == "aarch64"
+
+    @property
+    def has_memory_operands(self) -> bool:
+        """Whether arithmetic can read a constant from memory, without a register for it."""
+        return self.arch == "x86_64"
+
+    @property
+    def has_spare_registers(self) -> bool:
+        """Whether there are 32 vector registers, with neither masks nor constants among them."""
+        return self.has_masks
+
+    @property
+    def has_slow_divider(self) -> bool:
+        """Whether a division or a root takes longer than sixteen FMAs, as with Intel's AVX-512."""
+        return self.has_masks and self.prefetches_stores
+
+    @property
+    def stores_whole_lines(self) -> bool:
+        """Whether one register fills a cache line."""
+        return self.has_masks
+
+    @property
+    def tunings(self) -> tuple[Target, ...]:
+        """As CPUs run it: on x86 for Intel's cores, and then for AMD's."""
+        choices = (True, False) if self.arch == "x86_64" else (False,)
+        return tuple(self._replace(prefetches_stores=choice) for choice in choices)
 
     def lanes(self, bits: int) -> int:
         return self.vector_bits // bits

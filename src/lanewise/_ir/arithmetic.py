@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from lanewise._core.reduction import extremes_keep_nan
 from lanewise._ir.values import MASK, Operand, Value, matched
 
 
@@ -20,7 +19,7 @@ def blend(mask: Value, if_set: Value, if_clear: Value) -> Value:
 
 
 def maximum(first: Operand, second: Operand) -> Value:
-    """One instruction on every target, so what it makes of a NaN is unspecified."""
+    """The maximum, in one instruction on every target. Its result for NaN is unspecified."""
     return _extremum("max", *matched(first, second))
 
 
@@ -31,14 +30,14 @@ def minimum(first: Operand, second: Operand) -> Value:
 def _extremum(which: str, first: Value, second: Value) -> Value:
     if not first.dtype.is_float:
         return first.intrinsic(f"llvm.{'s' if first.dtype.is_signed else 'u'}{which}", second)
-    if extremes_keep_nan(first.builder.target):
+    if first.builder.target.max_keeps_nan:
         return first.intrinsic(f"llvm.{which}imum", second)
     return select(first > second if which == "max" else first < second, first, second)
 
 
 def exact_extremum(which: str, first: Value, second: Value, *, omits_nan: bool) -> Value:
     """The "max" or "min" of floats. A NaN wins; or, if it `omits_nan`, loses to any number."""
-    if extremes_keep_nan(first.builder.target):
+    if first.builder.target.max_keeps_nan:
         # Unlike `maxnum`, `maximumnum` passes over a signalling NaN too.
         return first.intrinsic(f"llvm.{which}imum{'num' if omits_nan else ''}", second)
     better = select(first > second if which == "max" else first < second, first, second)
@@ -47,7 +46,7 @@ def exact_extremum(which: str, first: Value, second: Value, *, omits_nan: bool) 
 
 
 def add_on_multiplier(first: Value, second: Value) -> Value:
-    """`first + second`, to the bit. On AMD this leaves the adders free for other work."""
+    """Compute exactly `first + second` as an FMA, which on AMD leaves the adders free."""
     if not _has_spare_multipliers(first):
         return first + second
     return first.intrinsic("llvm.fma", first.constant(1).fenced(), second)

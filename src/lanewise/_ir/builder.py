@@ -1,20 +1,19 @@
-"""One function under construction: its arguments, constants, variables and control flow."""
+"""One function under construction: its arguments, pointers, variables and loops."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from llvmlite import ir
 
-from lanewise._core.dtypes import F32, F64, I32, I64, DType
+from lanewise._core.dtypes import I32, I64, DType
 from lanewise._core.target import Target
 from lanewise._ir.arithmetic import minimum
-from lanewise._ir.memory import POINTER, Pointer
-from lanewise._ir.values import Operand, Value, llvm_type
+from lanewise._ir.values import MASK, POINTER, Emitter, Operand, Value, hide, llvm_type
 
-Held = TypeVar("Held", Value, Pointer)
+Held = TypeVar("Held", Value, "Pointer")
 
 
 class _Attributes(ir.FunctionAttributes):  # type: ignore[misc]
@@ -49,7 +48,75 @@ class Variable(Generic[Held]):
         new.builder.emit.store(new.handle, self._slot)
 
 
-class Builder:
+class Pointer:
+    """A byte address. No access assumes any alignment, except the atomic ones."""
+
+    def __init__(self, builder: Builder, handle: Any) -> None:
+        self.builder = builder
+        self.handle = handle
+
+    def like(self, handle: Any) -> Pointer:
+        return Pointer(self.builder, handle)
+
+    def __add__(self, offset: Operand) -> Pointer:
+        index = self.builder.index(offset).handle
+        return self.like(self.builder.emit.gep(self.handle, [index], source_etype=ir.IntType(8)))
+
+    def __sub__(self, other: Pointer) -> Value:
+        return self.address - other.address
+
+    @property
+    def address(self) -> Value:
+        """The address as an integer, for comparisons only: LLVM assumes it reaches no memory."""
+        return Value(self.builder, self.builder.emit.ptrtoint(self.handle, llvm_type(I64)), I64)
+
+    def if_else(self, condition: Value, other: Pointer) -> Pointer:
+        return self.like(self.builder.emit.select(condition.handle, self.handle, other.handle))
+
+    def opaque(self) -> Pointer:
+        """The same pointer, hidden from the optimiser.
+
+        LLVM otherwise computes every address derived from it ahead of the loop and spills them.
+        """
+        return self.like(hide(self.builder, self.handle))
+
+    def load(self, dtype: DType, lanes: int = 1) -> Value:
+        handle = self.builder.emit.load(self.handle, align=1, typ=llvm_type(dtype, lanes))
+        return Value(self.builder, handle, dtype, lanes)
+
+    def load_pointer(self) -> Pointer:
+        return self.like(self.builder.emit.load(self.handle, align=1, typ=POINTER))
+
+    def store(self, value: Value | Pointer) -> None:
+        self.builder.emit.store(value.handle, self.handle, align=1)
+
+    def prefetch(self, size: int = 1) -> None:
+        """Starts reading the cache lines of so many bytes. It cannot fault, wherever it points."""
+        read, every_level, data = (ir.IntType(32)(flag) for flag in (0, 3, 1))
+        for offset in range(0, size, 64):
+            operands = [(self + offset).handle, read, every_level, data]
+            self.builder.intrinsic("llvm.prefetch.p0", ir.VoidType(), operands)
+
+    def atomic_load(self) -> Value:
+        handle = self.builder.emit.load_atomic(self.handle, "seq_cst", 8, typ=llvm_type(I64))
+        return Value(self.builder, handle, I64)
+
+    def atomic(self, operation: str, operand: Operand) -> Value:
+        """Applies "add", "or" or "xchg" to a 64-bit word, and returns what it held."""
+        value = self.builder.index(operand)
+        return value.like(
+            self.builder.emit.atomic_rmw(operation, self.handle, value.handle, "seq_cst")
+        )
+
+    def compare_and_swap(self, expected: Operand, desired: Operand) -> Value:
+        """Whether the 64-bit word held `expected`, in which case it now holds `desired`."""
+        builder = self.builder
+        old, new = builder.index(expected).handle, builder.index(desired).handle
+        outcome = builder.emit.cmpxchg(self.handle, old, new, "seq_cst", "seq_cst")
+        return Value(builder, builder.emit.extract_value(outcome, 1), MASK)
+
+
+class Builder(Emitter):
     """Emits a function whose arguments are pointers and int64s, and whose result is one word."""
 
     def __init__(
@@ -62,30 +129,20 @@ class Builder:
         module: Any = None,
         returns: bool = True,
     ) -> None:
-        self.target = target
-        self.module = module or ir.Module(context=ir.Context())
+        module = module or ir.Module(context=ir.Context())
         word = llvm_type(I64)
         arguments = [POINTER] * pointers + [word] * integers
         signature = ir.FunctionType(word if returns else ir.VoidType(), arguments)
-        self._function = ir.Function(self.module, signature, name)
+        super().__init__(target, ir.Function(module, signature, name))
         self._function.attributes = _Attributes(sorted(_Attributes._known))
-        self._prologue = ir.IRBuilder(self._function.append_basic_block())
-        self.emit = ir.IRBuilder(self._function.append_basic_block())
-        self._prologue.position_before(self._prologue.branch(self.emit.block))
         self.pointers = [Pointer(self, handle) for handle in self._function.args[:pointers]]
         self.integers = [Value(self, handle, I64) for handle in self._function.args[pointers:]]
 
-    def constant(self, number: float, dtype: DType = I64, lanes: int = 1) -> Value:
-        return self.vector([number] * lanes, dtype)
-
-    def vector(self, numbers: Sequence[float], dtype: DType) -> Value:
-        assert dtype in (F32, F64) or not dtype.is_float, "16-bit floats have no constants"
-        literals = [float(n) if dtype.is_float else int(n) for n in numbers]
-        handle = llvm_type(dtype, len(numbers))(literals if len(numbers) > 1 else literals[0])
-        return Value(self, handle, dtype, len(numbers))
-
-    def iota(self, dtype: DType, lanes: int) -> Value:
-        return self.vector(range(lanes), dtype)
+    @staticmethod
+    def of(value: Value) -> Builder:
+        """The builder that made a value."""
+        assert isinstance(value.builder, Builder)
+        return value.builder
 
     def table(self, numbers: Sequence[float], dtype: DType) -> Pointer:
         """A constant array."""
@@ -96,26 +153,10 @@ class Builder:
         table.type = POINTER
         return Pointer(self, table)
 
-    def index(self, operand: Operand) -> Value:
-        return operand if isinstance(operand, Value) else self.constant(operand)
-
-    def variable(self, initial: Held) -> Variable[Held]:
-        return Variable(initial)
-
-    def allocate(self, llvm: Any) -> Any:
-        slot = self._prologue.alloca(llvm)
-        slot.type = POINTER
-        return slot
-
     def stack(self, size: int, alignment: int = 16) -> Pointer:
         slot = self.allocate(ir.ArrayType(ir.IntType(8), size))
         slot.align = alignment
         return Pointer(self, slot)
-
-    def intrinsic(self, name: str, result: Any, operands: Sequence[Any]) -> Any:
-        signature = ir.FunctionType(result, [operand.type for operand in operands])
-        function = self.module.globals.get(name) or ir.Function(self.module, signature, name)
-        return self.emit.call(function, operands)
 
     def call(
         self, function: Pointer | Builder, *arguments: Pointer | Operand, result: DType = I64
@@ -137,31 +178,6 @@ class Builder:
         """Returns from the function."""
         self.emit.ret(self.index(result).handle)
 
-    def when(self, condition: Value, *, rarely: bool = False) -> AbstractContextManager[Any]:
-        block: AbstractContextManager[Any] = self.emit.if_then(
-            condition.handle, likely=False if rarely else None
-        )
-        return block
-
-    def branch(
-        self, condition: Value, *, usually: bool = False
-    ) -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
-        """The two sides of an if-else, to be entered one after the other."""
-        taken, not_taken, after = (self._function.append_basic_block() for _ in range(3))
-        jump = self.emit.cbranch(condition.handle, taken, not_taken)
-        if usually:
-            jump.set_weights([99, 1])
-        return self._block(taken, then=after, resume=after), self._block(
-            not_taken, then=after, resume=after
-        )
-
-    def repeat_while(self, condition: Callable[[], Value]) -> AbstractContextManager[None]:
-        test, body, after = (self._function.append_basic_block() for _ in range(3))
-        self.emit.branch(test)
-        self.emit.position_at_end(test)
-        self.emit.cbranch(condition().handle, body, after)
-        return self._block(body, then=test, resume=after)
-
     @contextmanager
     def loop(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
         """Python's `range`, for a positive step."""
@@ -181,9 +197,10 @@ class Builder:
         last: Value,
         on_jump: Callable[[Value], None] = lambda counter: None,
     ) -> Iterator[Value]:
-        """As `loop`, but steps back to `last` where it would pass it. Other steps pay nothing.
+        """As `loop`, but a counter past `last` moves back to it, so the last pass overlaps.
 
-        `on_jump` comes before the first pass, and before one that has stepped back.
+        Other passes pay nothing for this. `on_jump` runs before the first pass, and after a move
+        back.
         """
         counter, direct_stop = Variable(self.index(start)), minimum(stop, last + 1)
         with self.repeat_while(lambda: counter.value < stop):
@@ -192,14 +209,6 @@ class Builder:
             with self.repeat_while(lambda: counter.value < direct_stop):
                 yield counter.value
                 counter.value += step
-
-    @contextmanager
-    def _block(self, block: Any, *, then: Any, resume: Any) -> Iterator[None]:
-        self.emit.position_at_end(block)
-        yield
-        if not self.emit.block.is_terminated:
-            self.emit.branch(then)
-        self.emit.position_at_end(resume)
 
     def pause(self) -> None:
         """Tells the core that this is a spin loop."""

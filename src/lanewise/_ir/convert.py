@@ -34,6 +34,16 @@ def convert(value: Value, dtype: DType) -> Value:
     return _cast(value, "trunc", dtype)
 
 
+def round_once(value: Value, dtype: DType) -> Value:
+    """Converts float64 to float16, or a 64-bit integer to float32, where `convert` rounds twice."""
+    if not value.dtype.is_float:
+        return _cast(value, "sitofp" if value.dtype.is_signed else "uitofp", dtype)
+    # Bits that float32 would drop are kept as one low bit, which decides a tie.
+    bits, dropped = value.view(I64), (1 << F64.mantissa_bits - F32.mantissa_bits) - 1
+    sticky = (bits | (bits & dropped) + dropped) & ~dropped
+    return convert(sticky.view(F64), dtype)
+
+
 def saturate(value: Value, dtype: DType) -> Value:
     """Converts whole numbers, held in any type, to the nearest value of an integer type."""
     source = value.dtype
@@ -57,7 +67,7 @@ def widen_apart(value: Value) -> tuple[Value, Value]:
 
 
 def narrow_together(even: Value, odd: Value) -> Value:
-    """Undoes `widen_apart`. Any NaN must have come from there, or from arithmetic on it."""
+    """Undo `widen_apart`. Any NaN must have come from there, or from arithmetic on it."""
     low, high = (_biased_to_nearest_even(half.view(U32), 16) for half in (even, odd))
     return (low >> 16 | high & 0xFFFF0000).view(BF16)
 
@@ -135,7 +145,7 @@ def _narrow_to_half(value: Value, dtype: DType) -> Value:
     if dtype == BF16:
         narrow = select(is_nan, 0x7FC0, _shift_to_nearest_even(value.view(U32), 16))
         return convert(narrow, U16).view(BF16)
-    magnitude = minimum(abs(value), 65536.0)  # Which becomes the bits of infinity.
+    magnitude = minimum(abs(value), 65536.0)  # 65536 rounds to the bits of infinity.
     normal = _shift_to_nearest_even(magnitude.view(U32) - (112 << 23), 13)
     # A float32 near 0.5 has float16's subnormal spacing, so the adder does the rounding.
     subnormal = (magnitude + 0.5).view(U32) - 0x3F000000

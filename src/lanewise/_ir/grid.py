@@ -5,7 +5,7 @@ For a CPU target the same body becomes a loop over each block's threads, which i
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -14,10 +14,9 @@ from llvmlite import ir
 from lanewise._core.dtypes import F16, F32, I32, I64, U32, DType, integer
 from lanewise._core.target import Target
 from lanewise._ir.arithmetic import select, unordered
-from lanewise._ir.builder import Builder, Variable
+from lanewise._ir.builder import Builder, Pointer, Variable
 from lanewise._ir.convert import convert, half_type
-from lanewise._ir.memory import POINTER, Pointer
-from lanewise._ir.values import Operand, Value, llvm_type
+from lanewise._ir.values import POINTER, Operand, Value, llvm_type
 
 _GLOBAL, _SHARED = 1, 3  # NVPTX's address spaces.
 
@@ -51,7 +50,7 @@ class Memory(Pointer):
         return Value(self.grid, handle, held, count).view(dtype)
 
     def load_if(self, condition: Value | None, otherwise: Value) -> Value:
-        """Touches no memory unless the condition holds. None always does."""
+        """Load if the condition holds or is None. Else give `otherwise`, touching no memory."""
         if condition is None:
             return self.load(otherwise.dtype, otherwise.lanes)
         result = Variable(otherwise)
@@ -66,7 +65,7 @@ class Memory(Pointer):
         self.grid.emit.store(held.handle, self.handle, align=self._align(size))
 
     def update(self, operation: str, value: Value) -> Value:
-        """An atomic "add" or "umax" of integers, whose order does not matter. Gives what it met."""
+        """Apply an atomic integer "add" or "umax", and return the previous value."""
         self._align(value.dtype.itemsize)
         emit = self.grid.emit
         return value.like(emit.atomic_rmw(operation, self.handle, value.handle, "monotonic"))
@@ -83,6 +82,7 @@ class GridBuilder(Builder):
 
     On a CPU it is `f(parameters, shared, first_block, last_block, scramble)`, which runs threads
     in the order of their numbers xor `scramble`, and returns whether an access was misaligned.
+    `shared[n // 16]` is the address of the array that the PTX calls `shared<n>`.
     """
 
     def __init__(
@@ -111,7 +111,7 @@ class GridBuilder(Builder):
 
     @contextmanager
     def phase(self) -> Iterator[Value]:
-        """What each thread of a block does between barriers. Only memory outlives a phase."""
+        """Emit the code between two barriers, given the thread's number. Only memory persists."""
         if self.is_gpu:
             if self._has_begun:
                 operands = [self.constant(0, I32).handle]
@@ -127,7 +127,8 @@ class GridBuilder(Builder):
         start, self._shared_bytes = self._shared_bytes, self._shared_bytes + size + -size % 16
         assert self._shared_bytes <= 48 << 10
         if not self.is_gpu:
-            return Memory(self, self.pointers[1].handle, 16) + start
+            entry = Memory(self, self.pointers[1].handle, 8) + start // 16 * 8
+            return self.memory_at(entry.load(I64), 16)
         array = ir.ArrayType(ir.IntType(8), size)
         memory = ir.GlobalVariable(self.module, array, f"shared{start}", _SHARED)
         memory.initializer, memory.linkage, memory.align = array(ir.Undefined), "internal", 16
@@ -154,17 +155,6 @@ class GridBuilder(Builder):
         return convert(Value(self, handle, U32), I64 if self.index_type == I64 else I32)
 
 
-def pack(scalars: Sequence[Value]) -> Value:
-    """One lane from each."""
-    first = scalars[0]
-    if len(scalars) == 1:
-        return first
-    builder, handle = first.builder, llvm_type(first.dtype, len(scalars))(None)
-    for lane, scalar in enumerate(scalars):
-        handle = builder.emit.insert_element(handle, scalar.handle, llvm_type(I32)(lane))
-    return Value(builder, handle, first.dtype, len(scalars))
-
-
 def high_product(first: Value, second: Value) -> Value:
     """The upper half of the unsigned product."""
     bits = first.dtype.bits
@@ -181,9 +171,8 @@ def float_extremum(which: str, first: Value, second: Value, *, omits_nan: bool) 
     if builder.target.device == "cpu":
         a, b = (convert(value, F32 if dtype.bits == 16 else dtype) for value in (first, second))
         is_better = a > b if which == "max" else a < b
-        return select(
-            is_better | (unordered(b, b) if omits_nan else unordered(a, a)), first, second
-        )
+        keeps_first = unordered(b, b) if omits_nan else unordered(a, a)
+        return select(is_better | keeps_first, first, second)
     name = f"llvm.{which}{'num' if omits_nan else 'imum'}"
     if dtype.bits > 16:
         return first.intrinsic(name, second)

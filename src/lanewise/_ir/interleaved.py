@@ -1,4 +1,4 @@
-"""Loads that deal neighbouring elements to several vectors, and stores that collect them.
+"""Loads that deinterleave elements into several vectors, and stores that interleave them.
 
 NEON does either in one instruction, for two to four vectors. Elsewhere they are shuffles.
 """
@@ -11,7 +11,7 @@ from llvmlite import ir
 
 from lanewise._core.dtypes import DType, integer
 from lanewise._core.target import Target
-from lanewise._ir.memory import Pointer
+from lanewise._ir.builder import Pointer
 from lanewise._ir.shuffle import inverse, pick, split
 from lanewise._ir.values import Value
 
@@ -20,8 +20,8 @@ def has_interleaved_access(target: Target) -> bool:
     return target.arch == "aarch64" and target.vector_bits == 128
 
 
-def dealt_order(lanes: int, ways: int, together: int = 1) -> list[int]:
-    """The element in each lane of `ways` vectors, when they take turns at `together` elements."""
+def deinterleaved_order(lanes: int, ways: int, together: int = 1) -> list[int]:
+    """The element in each lane of `ways` vectors that take `together` elements in turn."""
     return [
         (lane // together * ways + way) * together + lane % together
         for way in range(ways)
@@ -29,23 +29,23 @@ def dealt_order(lanes: int, ways: int, together: int = 1) -> list[int]:
     ]
 
 
-def load_dealt(
+def load_deinterleaved(
     place: Pointer, dtype: DType, lanes: int, ways: int, together: int = 1
 ) -> list[Value]:
-    """Reads `ways * lanes` elements, in `dealt_order`."""
+    """Reads `ways * lanes` elements, in `deinterleaved_order`."""
     builder, bits, unit_bits = place.builder, lanes * dtype.bits, together * dtype.bits
     if ways == 1:
         return [place.load(dtype, lanes)]
     if not _is_one_instruction(builder.target, bits, unit_bits, ways):
         plain = [(place + way * bits // 8).load(dtype, lanes) for way in range(ways)]
-        return _rearranged(plain, dealt_order(lanes, ways, together))
+        return _rearranged(plain, deinterleaved_order(lanes, ways, together))
     model = builder.constant(0, integer(unit_bits, signed=False), bits // unit_bits)
     name = f"llvm.aarch64.neon.ld{ways}.{model.suffix}.p0"
     loaded = builder.intrinsic(name, ir.LiteralStructType([model.type] * ways), [place.handle])
     return [model.like(builder.emit.extract_value(loaded, way)).view(dtype) for way in range(ways)]
 
 
-def store_collected(place: Pointer, vectors: Sequence[Value]) -> None:
+def store_interleaved(place: Pointer, vectors: Sequence[Value]) -> None:
     """Writes the first lane of each vector, then the second of each, and so on."""
     builder, first, ways = place.builder, vectors[0], len(vectors)
     bits = first.lanes * first.dtype.bits
@@ -54,12 +54,13 @@ def store_collected(place: Pointer, vectors: Sequence[Value]) -> None:
     elif bits > 128:
         parts = (split(vector, 128 // first.dtype.bits) for vector in vectors)
         for number, part in enumerate(zip(*parts, strict=True)):
-            store_collected(place + 16 * ways * number, part)
+            store_interleaved(place + 16 * ways * number, part)
     elif _is_one_instruction(builder.target, bits, first.dtype.bits, ways):
         operands = [*(vector.handle for vector in vectors), place.handle]
         builder.intrinsic(f"llvm.aarch64.neon.st{ways}.{first.suffix}.p0", ir.VoidType(), operands)
     else:
-        for way, vector in enumerate(_rearranged(vectors, inverse(dealt_order(first.lanes, ways)))):
+        order = inverse(deinterleaved_order(first.lanes, ways))
+        for way, vector in enumerate(_rearranged(vectors, order)):
             (place + way * bits // 8).store(vector)
 
 

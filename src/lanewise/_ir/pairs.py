@@ -19,7 +19,7 @@ _MULTIPLY_AND_ADD = {
 
 
 def add_pairs(cells: Value) -> Value:
-    """For at least 128 bits of bfloat16, or of 8- or 16-bit integers."""
+    """Add neighbouring lanes, widening. It takes 128 bits or more of 8- or 16-bit cells."""
     if cells.dtype == BF16:
         even, odd = widen_apart(cells)
         return even + odd
@@ -44,6 +44,5 @@ def _add_integer_pairs(cells: Value) -> Value:
 def _halving(intrinsic: str, wide: DType, *operands: Value) -> Value:
     builder, lanes = operands[0].builder, operands[0].lanes // 2
     handles = [operand.handle for operand in operands]
-    return Value(
-        builder, builder.intrinsic(intrinsic, llvm_type(wide, lanes), handles), wide, lanes
-    )
+    handle = builder.intrinsic(intrinsic, llvm_type(wide, lanes), handles)
+    return Value(builder, handle, wide, lanes)

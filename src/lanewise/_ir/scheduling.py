@@ -29,5 +29,5 @@ def in_step(value: Value) -> Value:
 
 
 def register_bits(target: Target) -> int:
-    """What the CPU has, which may be less than the vectors that a kernel is written for."""
+    """The CPU's register width, which may be less than a kernel's `vector_bits`."""
     return 512 if "avx512f" in target.required else 256 if "avx2" in target.required else 128

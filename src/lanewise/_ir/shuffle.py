@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from lanewise._core.dtypes import U8
-from lanewise._ir.values import Value
+from lanewise._core.dtypes import I32, U8
+from lanewise._ir.values import Value, llvm_type
 
 Bundle = tuple[Value, ...]
 
@@ -46,6 +46,17 @@ def join(vectors: Sequence[Value]) -> Value:
     half = len(vectors) // 2
     low, high = join(vectors[:half]), join(vectors[half:])
     return _shuffle(low, high, range(2 * low.lanes))
+
+
+def pack(scalars: Sequence[Value]) -> Value:
+    """Build a vector from one scalar for each lane."""
+    first = scalars[0]
+    if len(scalars) == 1:
+        return first
+    builder, handle = first.builder, llvm_type(first.dtype, len(scalars))(None)
+    for lane, scalar in enumerate(scalars):
+        handle = builder.emit.insert_element(handle, scalar.handle, llvm_type(I32)(lane))
+    return Value(builder, handle, first.dtype, len(scalars))
 
 
 def split(vector: Value, lanes: int) -> list[Value]:
@@ -117,13 +128,9 @@ def transpose_blocks(vectors: Sequence[Value]) -> list[Value]:
         # Transposes the four quarters, and then crosses 128 bits only once.
         half = size // 2
         top, bottom = (transpose_blocks(side) for side in (rows[:half], rows[half:]))
-        return [
-            _shuffle(
-                a.fenced(), b.fenced(), [*range(at, at + half), *range(size + at, size + at + half)]
-            )
-            for at in (0, half)
-            for a, b in zip(top, bottom, strict=True)
-        ]
+        orders = ([*range(at, at + half), *range(size + at, size + at + half)] for at in (0, half))
+        pairs = list(zip(top, bottom, strict=True))
+        return [_shuffle(a.fenced(), b.fenced(), order) for order in orders for a, b in pairs]
     for _ in range(size.bit_length() - 1):
         rows = interleave_blocks(rows, size)
     return rows
@@ -137,23 +144,15 @@ def reduce_each(bundles: Sequence[Bundle], combine: Callable[[Bundle, Bundle], B
     def halves(parity: int, inside_blocks: bool) -> list[int]:
         # Shuffles inside 128-bit blocks are the cheap ones, so they take the wide levels.
         if inside_blocks:
-            return [
-                start + side + lane
-                for start in range(0, width, block)
-                for side in (0, width)
-                for lane in range(parity, block, 2)
-            ]
+            blocks = (start + side for start in range(0, width, block) for side in (0, width))
+            return [start + lane for start in blocks for lane in range(parity, block, 2)]
         starts = range(parity * block, 2 * width, 2 * block)
         return [start + lane for start in starts for lane in range(block)]
 
     def merge(first: Bundle, second: Bundle, inside_blocks: bool) -> Bundle:
-        even, odd = (
-            tuple(
-                _shuffle(a, b, halves(parity, inside_blocks)).fenced()
-                for a, b in zip(first, second, strict=True)
-            )
-            for parity in (0, 1)
-        )
+        pairs = list(zip(first, second, strict=True))
+        orders = (halves(parity, inside_blocks) for parity in (0, 1))
+        even, odd = (tuple(_shuffle(a, b, order).fenced() for a, b in pairs) for order in orders)
         return combine(even, odd)
 
     level = list(bundles)

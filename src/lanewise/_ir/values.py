@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 
-from lanewise._core.dtypes import F32, F64, DType, integer
+from lanewise._core.dtypes import F32, F64, I64, DType, integer
+from lanewise._core.target import Target
 
-if TYPE_CHECKING:
-    from lanewise._ir.builder import Builder
-
+POINTER = ir.PointerType()
 MASK = DType("mask", "uint", 1)
 Operand: TypeAlias = "Value | float"
 
 
 def llvm_type(dtype: DType, lanes: int = 1) -> Any:
-    """16-bit floats are carried as their bits: LLVM's own would become library calls."""
+    """The LLVM type. 16-bit floats are integers here: LLVM's own would need library calls."""
     element = {F32: ir.FloatType(), F64: ir.DoubleType()}.get(dtype) or ir.IntType(dtype.bits)
     return element if lanes == 1 else ir.VectorType(element, lanes)
 
 
-def hide(builder: Builder, handle: Any) -> Any:
-    """Passes a pointer or an integer through an empty piece of assembly."""
+def hide(builder: Emitter, handle: Any) -> Any:
+    """Hide a pointer or an integer from the optimiser, by an empty piece of assembly."""
     copy = ir.InlineAsm(ir.FunctionType(handle.type, [handle.type]), "", "=r,0")
     return builder.emit.call(copy, [handle], attrs=("readnone", "nounwind"))
 
@@ -39,10 +40,99 @@ def matched(first: Operand, second: Operand) -> tuple[Value, Value]:
     return first.splat(lanes), second.splat(lanes)
 
 
+class Emitter:
+    """The part of a `Builder` that values need: constants, intrinsics and branches."""
+
+    def __init__(self, target: Target, function: Any) -> None:
+        self.target, self.module, self._function = target, function.module, function
+        self._prologue = ir.IRBuilder(function.append_basic_block())
+        self.emit = ir.IRBuilder(function.append_basic_block())
+        self._prologue.position_before(self._prologue.branch(self.emit.block))
+
+    def constant(self, number: float, dtype: DType = I64, lanes: int = 1) -> Value:
+        return self.vector([number] * lanes, dtype)
+
+    def vector(self, numbers: Sequence[float], dtype: DType) -> Value:
+        assert dtype in (F32, F64) or not dtype.is_float, "16-bit floats have no constants"
+        literals = [float(n) if dtype.is_float else int(n) for n in numbers]
+        handle = llvm_type(dtype, len(numbers))(literals if len(numbers) > 1 else literals[0])
+        return Value(self, handle, dtype, len(numbers))
+
+    def iota(self, dtype: DType, lanes: int) -> Value:
+        return self.vector(range(lanes), dtype)
+
+    def index(self, operand: Operand) -> Value:
+        return operand if isinstance(operand, Value) else self.constant(operand)
+
+    def allocate(self, llvm: Any) -> Any:
+        slot = self._prologue.alloca(llvm)
+        slot.type = POINTER
+        return slot
+
+    def intrinsic(self, name: str, result: Any, operands: Sequence[Any]) -> Any:
+        signature = ir.FunctionType(result, [operand.type for operand in operands])
+        function = self.module.globals.get(name) or ir.Function(self.module, signature, name)
+        return self.emit.call(function, operands)
+
+    def when(self, condition: Value, *, rarely: bool = False) -> AbstractContextManager[Any]:
+        block: AbstractContextManager[Any] = self.emit.if_then(
+            condition.handle, likely=False if rarely else None
+        )
+        return block
+
+    def branch(
+        self, condition: Value, *, usually: bool = False
+    ) -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
+        """The two sides of an if-else, to be entered one after the other."""
+        taken, not_taken, after = (self._function.append_basic_block() for _ in range(3))
+        jump = self.emit.cbranch(condition.handle, taken, not_taken)
+        if usually:
+            jump.set_weights([99, 1])
+        return self._block(taken, after, after), self._block(not_taken, after, after)
+
+    def repeat_while(self, condition: Callable[[], Value]) -> AbstractContextManager[None]:
+        test, body, after = (self._function.append_basic_block() for _ in range(3))
+        self.emit.branch(test)
+        self.emit.position_at_end(test)
+        self.emit.cbranch(condition().handle, body, after)
+        return self._block(body, then=test, resume=after)
+
+    @contextmanager
+    def _block(self, block: Any, then: Any, resume: Any) -> Iterator[None]:
+        self.emit.position_at_end(block)
+        yield
+        if not self.emit.block.is_terminated:
+            self.emit.branch(then)
+        self.emit.position_at_end(resume)
+
+
+def _binary(on_ints: str, on_floats: str = "") -> Callable[[Value, Operand], Value]:
+    """The operator method that emits one of these instructions."""
+
+    def method(self: Value, other: Operand) -> Value:
+        left, right = matched(self, other)
+        instruction = getattr(self.builder.emit, on_floats if self.dtype.is_float else on_ints)
+        return left.like(instruction(left.handle, right.handle))
+
+    return method
+
+
+def _comparison(relation: str) -> Callable[[Value, Operand], Value]:
+    """The method that compares by this relation. Every comparison with a NaN is false."""
+
+    def method(self: Value, other: Operand) -> Value:
+        (left, right), emit = matched(self, other), self.builder.emit
+        on_ints = emit.icmp_signed if self.dtype.is_signed else emit.icmp_unsigned
+        compare = emit.fcmp_ordered if self.dtype.is_float else on_ints
+        return left.like(compare(relation, left.handle, right.handle), MASK)
+
+    return method
+
+
 class Value:
     """One SSA value. A scalar is a value with one lane."""
 
-    def __init__(self, builder: Builder, handle: Any, dtype: DType, lanes: int = 1) -> None:
+    def __init__(self, builder: Emitter, handle: Any, dtype: DType, lanes: int = 1) -> None:
         self.builder = builder
         self.handle = handle
         self.dtype = dtype
@@ -78,7 +168,7 @@ class Value:
         return self.like(hide(self.builder, self.handle))
 
     def fenced(self) -> Value:
-        """The same vector. LLVM will not move or merge shuffles across it, as it does at a loss."""
+        """The same vector, behind a fence that stops LLVM moving or merging shuffles at a loss."""
         if self.lanes * self.dtype.bits < 128 or self.builder.target.device != "cpu":
             return self
         floats = self if self.dtype == F64 else self.view(F32)
@@ -103,56 +193,17 @@ class Value:
         element = f"{'f' if self.dtype in (F32, F64) else 'i'}{self.dtype.bits}"
         return element if self.lanes == 1 else f"v{self.lanes}{element}"
 
-    def _binary(self, other: Operand, on_ints: str, on_floats: str = "") -> Value:
-        left, right = matched(self, other)
-        instruction = getattr(self.builder.emit, on_floats if self.dtype.is_float else on_ints)
-        return left.like(instruction(left.handle, right.handle))
-
-    def _compare(self, relation: str, other: Operand) -> Value:
-        left, right = matched(self, other)
-        emit = self.builder.emit
-        if self.dtype.is_float:
-            compare = emit.fcmp_ordered
-        else:
-            compare = emit.icmp_signed if self.dtype.is_signed else emit.icmp_unsigned
-        return left.like(compare(relation, left.handle, right.handle), MASK)
-
-    def __add__(self, other: Operand) -> Value:
-        return self._binary(other, "add", "fadd")
-
-    def __sub__(self, other: Operand) -> Value:
-        return self._binary(other, "sub", "fsub")
-
-    def __mul__(self, other: Operand) -> Value:
-        return self._binary(other, "mul", "fmul")
-
-    def __truediv__(self, other: Operand) -> Value:
-        return self._binary(other, "", "fdiv")
-
-    def __floordiv__(self, other: Operand) -> Value:
-        """Unsigned division, so neither operand may be negative."""
-        return self._binary(other, "udiv")
-
-    def __mod__(self, other: Operand) -> Value:
-        return self._binary(other, "urem")
-
-    def __and__(self, other: Operand) -> Value:
-        return self._binary(other, "and_")
-
-    def __or__(self, other: Operand) -> Value:
-        return self._binary(other, "or_")
-
-    def __xor__(self, other: Operand) -> Value:
-        return self._binary(other, "xor")
-
-    def __lshift__(self, other: Operand) -> Value:
-        return self._binary(other, "shl")
-
-    def __rshift__(self, other: Operand) -> Value:
-        return self._binary(other, "ashr" if self.dtype.is_signed else "lshr")
-
+    __add__, __sub__ = _binary("add", "fadd"), _binary("sub", "fsub")
+    __mul__, __truediv__ = _binary("mul", "fmul"), _binary("", "fdiv")
+    # Integer division is unsigned, so neither operand may be negative.
+    __floordiv__, __mod__ = _binary("udiv"), _binary("urem")
+    __and__, __or__, __xor__ = _binary("and_"), _binary("or_"), _binary("xor")
+    __lshift__ = _binary("shl")
     __radd__ = __add__
     __rmul__ = __mul__
+
+    def __rshift__(self, other: Operand) -> Value:
+        return _binary("ashr" if self.dtype.is_signed else "lshr")(self, other)
 
     def __rsub__(self, other: float) -> Value:
         return self.constant(other) - self
@@ -170,20 +221,6 @@ class Value:
     def __invert__(self) -> Value:
         return self ^ -1
 
-    def __lt__(self, other: Operand) -> Value:
-        return self._compare("<", other)
-
-    def __le__(self, other: Operand) -> Value:
-        return self._compare("<=", other)
-
-    def __gt__(self, other: Operand) -> Value:
-        return self._compare(">", other)
-
-    def __ge__(self, other: Operand) -> Value:
-        return self._compare(">=", other)
-
-    def equals(self, other: Operand) -> Value:
-        return self._compare("==", other)
-
-    def differs(self, other: Operand) -> Value:
-        return self._compare("!=", other)
+    __lt__, __le__ = _comparison("<"), _comparison("<=")
+    __gt__, __ge__ = _comparison(">"), _comparison(">=")
+    equals, differs = _comparison("=="), _comparison("!=")

@@ -1,16 +1,6 @@
-"""The public functions, with their argument checks and shape inference."""
+"""The operator families. Importing a family's `kernels` enters them in the registry."""
 
-from typing import Any
+from importlib import import_module
 
-from lanewise._core.lazy import no_fork
-from lanewise._plan import calls
-
-
-def _call_deferred(*call: Any) -> Any:
-    with no_fork:
-        from lanewise._chunked import route
-
-    return route.call(*call)
-
-
-calls.ROUTES["deferred"] = _call_deferred
+for _family in ("pool", "unpool", "pool_grad", "concat", "elementwise", "softmax", "prelu"):
+    import_module(f"{__name__}.{_family}.kernels")

@@ -50,6 +50,8 @@ class JobField(IntEnum):
     TEAM_PARALLEL = 6
     TEAM_THREAD_NUMBER = 7
     WATCH = 8  # The address of a `Watch`, or 0.
+    SLOT_COUNT = 9
+    SLOTS = 10  # Where in the job they start. Each is an array's number and an offset.
 
 
 class Watch(ctypes.Structure):

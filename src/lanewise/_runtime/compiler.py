@@ -9,6 +9,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from lanewise._core.lazy import require_memory
 from lanewise._core.target import Target
 from lanewise._runtime.recipe import Recipe, entry_name
 from lanewise._runtime.stack_probe import add_stack_probe
@@ -19,6 +20,8 @@ _FOREIGN_TRIPLES = {
     "aarch64": "aarch64-unknown-linux-gnu",
     "nvptx64": "nvptx64-nvidia-cuda",
 }
+_HEAP_BYTES = 96 << 20  # glibc reserves a thread's heap 64 MiB at a time, and aligns it.
+_BYTES_PER_CHARACTER = 200  # Of the IR's text. A window with twelve axes took 150.
 
 
 @functools.cache
@@ -73,16 +76,45 @@ def ptx(recipes: Sequence[Recipe]) -> str:
     return text
 
 
-def _optimised(recipe: Recipe, machine: Any, context: Any = None) -> Any:
-    source = importlib.import_module(recipe.generator).generate(recipe.spec, recipe.target)
+def source_of(recipe: Recipe) -> Any:
+    return importlib.import_module(recipe.generator).generate(recipe.spec, recipe.target)
+
+
+def text_of(source: Any, machine: Any) -> str:
+    """The source cannot be used afterwards."""
     source.triple, source.data_layout = machine.triple, str(machine.target_data)
+    text = str(source)
+    _dismantle(source)
+    return text
+
+
+def optimise(text: str, machine: Any, context: Any = None) -> Any:
+    require_memory(_HEAP_BYTES + _BYTES_PER_CHARACTER * len(text))
     # A context of our own, since Numba may be using LLVM's global one.
-    module = llvm.parse_assembly(str(source), context or llvm.create_context())
+    module = llvm.parse_assembly(text, context or llvm.create_context())
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     # Generators choose their own lanes and unrolling.
     options.loop_unrolling = options.loop_interleaving = False
     options.loop_vectorization = options.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
+    manager = passes.getModulePassManager()
+    manager.run(module, passes)
+    # llvmlite 0.50 would leak it: an empty `_dispose` comes first among the class's bases.
+    llvm.newpassmanagers.NewPassManager._dispose(manager)
+    manager.detach()
     return module
+
+
+def _optimised(recipe: Recipe, machine: Any, context: Any = None) -> Any:
+    return optimise(text_of(source_of(recipe), machine), machine, context)
+
+
+def _dismantle(source: Any) -> None:
+    """Frees llvmlite's instructions now. They form cycles, which pile up between collections."""
+    for function in source.functions:
+        for block in function.blocks:
+            for instruction in block.instructions:
+                vars(instruction).clear()
+            vars(block).clear()
+        vars(function).clear()

@@ -7,7 +7,7 @@ import struct
 from typing import Any
 
 from lanewise._core import extras
-from lanewise._core.lazy import no_fork
+from lanewise._core.lazy import isolated
 from lanewise._core.target import SM_80, SM_90
 from lanewise._runtime import loader
 from lanewise._runtime.abi import ObjectLayout
@@ -19,8 +19,7 @@ _CONTENT, _pointer = ObjectLayout().bytes_content, struct.Struct("P").pack
 
 @functools.cache
 def bindings() -> Any:
-    with no_fork:
-        driver = extras.require("cuda.bindings.driver", "cuda", "an array on a GPU")
+    driver = isolated(extras.require, "cuda.bindings.driver", "cuda", "an array on a GPU")
     try:
         _checked(driver, driver.cuInit(0))
     except (RuntimeError, OSError) as error:
@@ -74,12 +73,12 @@ class Gpu:
 
     def function(self, recipe: Recipe) -> Any:
         """Its module stays loaded, since a launch may be in flight or captured in a graph."""
-        with no_fork:
-            if recipe not in self._functions:
-                driver, name = self._driver, entry_name(recipe).encode()
-                module = self._check(driver.cuModuleLoadData(loader.ptx_of(recipe) + b"\0"))
-                self._functions[recipe] = self._check(driver.cuModuleGetFunction(module, name))
-            return self._functions[recipe]
+        if recipe not in self._functions:
+            driver, name = self._driver, entry_name(recipe).encode()
+            module = self._check(driver.cuModuleLoadData(loader.ptx_of(recipe) + b"\0"))
+            function = self._check(driver.cuModuleGetFunction(module, name))
+            self._functions.setdefault(recipe, function)
+        return self._functions[recipe]
 
     def launch(self, function: Any, blocks: int, argument: bytes, stream: int) -> None:
         """The driver takes a list of pointers to arguments, and copies them before it returns."""
@@ -117,14 +116,10 @@ gpu = functools.cache(Gpu)
 
 def _capability(driver: Any, handle: Any) -> int:
     attributes = driver.CUdevice_attribute
-    major, minor = (
-        int(_checked(driver, driver.cuDeviceGetAttribute(attribute, handle)))
-        for attribute in (
-            attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-            attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-        )
-    )
-    return 10 * major + minor
+    major = attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
+    minor = attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
+    parts = [_checked(driver, driver.cuDeviceGetAttribute(part, handle)) for part in (major, minor)]
+    return 10 * int(parts[0]) + int(parts[1])
 
 
 def _checked(driver: Any, reply: tuple[Any, ...]) -> Any:

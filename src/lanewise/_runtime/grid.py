@@ -1,30 +1,27 @@
 """What a GPU kernel is given to run.
 
-Its parameters are a tree of tuples. The tree's outline is baked into the kernel, whose generator
-gets the same tree back with a value at each leaf, so nothing else has to agree on their order.
+Its parameters are a tree of tuples, whose outline is baked into the kernel. The generator gets the
+same tree with a value at each leaf: of the index type for a plain int, and float64 for a float.
 """
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from lanewise._core.target import Target
+from lanewise._runtime.parameters import Parameter, map_tree
+from lanewise._runtime.program import Fault, Program, Slot, Step
 from lanewise._runtime.recipe import Recipe
 
 THREADS = 256  # In a block.
 WIDEST = 16  # Bytes in one access.
-SCRATCH = -1  # The slot of a call's scratch memory. Its inputs and then its outputs count from 0.
 REPORT_BYTES = 16  # At the start of scratch: whether there was a bad index, and the largest.
 MOST_ARGUMENT_BYTES = 4096
 _MOST_BLOCKS = (1 << 31) - 1
-_NARROW = (1 << 31) - (1 << 20)  # Which leaves room for the threads past the last item.
-
-# A leaf: to sizing a number, and to the generator a value. A plain int has the kernel's index
-# type, a float is a float64, and None stays None.
-Parameter: TypeAlias = Any
+_NARROW = (1 << 31) - (1 << 20)  # The limit for 32-bit indices, less room for surplus threads.
 
 
 class Fixed(int):
@@ -48,7 +45,8 @@ class Place:
     alignment: int  # What the offset and every move from it are multiples of.
 
 
-class Leaf(NamedTuple):
+@dataclass(frozen=True)
+class Leaf:
     kind: str
     position: int  # In the parameters' bytes.
     alignment: int = 0
@@ -84,13 +82,15 @@ class GridLaunch(NamedTuple):
         return Recipe(self.generator, self.outline._replace(alignment=alignment), target)
 
 
-class Work(NamedTuple):
-    """Launches that run in order on one stream."""
-
-    launches: Sequence[GridLaunch]
-    scratch_bytes: int = 0
-    cleared_bytes: int = 0  # So much of the scratch starts as zeros.
-    reports: bool = False  # Whether the call waits to read the report.
+def grid_program(
+    launches: Sequence[GridLaunch],
+    scratch_bytes: int = 0,
+    cleared_bytes: int = 0,
+    fault: Fault | None = None,
+) -> Program:
+    """Launches that run in order on one stream. With a `fault`, the call waits for their report."""
+    steps = (Step(each, tuple(map(Slot, each.slots)), fault=fault) for each in launches)
+    return Program(tuple(steps), scratch_bytes, cleared_bytes)
 
 
 def grid_launch(
@@ -103,7 +103,7 @@ def grid_launch(
     listed: Sequence[int] = (),
     table: bytes = b"",
 ) -> GridLaunch:
-    """`reach` bounds every offset and count that the kernel computes."""
+    """Pack a launch. `reach` bounds every offset and count, and so decides their width."""
     if blocks > _MOST_BLOCKS:
         raise ValueError(f"the arrays need {blocks} blocks, too many for a GPU; pass smaller ones")
     given: list[Parameter] = []
@@ -121,7 +121,7 @@ def grid_launch(
     def outline(leaf: Any) -> Leaf | int:
         if isinstance(leaf, Place):
             slots.append(leaf.slot)
-            return put("place", 64, leaf.offset)._replace(alignment=leaf.alignment)
+            return replace(put("place", 64, leaf.offset), alignment=leaf.alignment)
         if isinstance(leaf, float):
             return put("float", 64, *struct.unpack("q", struct.pack("d", leaf)))
         if isinstance(leaf, Divisor):
@@ -133,7 +133,7 @@ def grid_launch(
     tree = map_tree(outline, parameters)
     leaves.extend(bytes(-len(leaves) % 8))
     size = len(leaves) + 8 * (len(slots) + len(listed)) + len(table)
-    if listed:  # So that one kernel serves many lengths of list.
+    if listed:  # Round the size up, so that one kernel serves many lengths of list.
         size = next((most for most in (512, MOST_ARGUMENT_BYTES) if size <= most), size)
     whole = Outline(spec, tree, bits == 64, len(leaves), size * (size <= MOST_ARGUMENT_BYTES))
     return GridLaunch(generator, whole, blocks, (*slots, *listed), bytes(leaves), table)
@@ -146,12 +146,3 @@ def magic(divisor: int, bits: int) -> tuple[int, int]:
     """
     shift = (divisor - 1).bit_length()
     return ((1 << shift) - divisor << bits) // divisor + 1, shift
-
-
-def map_tree(function: Callable[[Any], Any], tree: Any) -> Any:
-    if tree is None:
-        return None
-    if isinstance(tree, Leaf) or not isinstance(tree, tuple | list):
-        return function(tree)
-    branches = [map_tree(function, branch) for branch in tree]
-    return getattr(tree, "_make", tuple)(branches)

@@ -4,19 +4,29 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from collections.abc import Mapping
+from typing import Any
 
-from lanewise._core.lazy import no_fork
+from lanewise._core.lazy import imported, isolated, require_memory
 from lanewise._core.target import TARGETS, Target
+
+_LLVM_BYTES = 192 << 20  # Its library, once mapped.
+
+
+@functools.cache
+def llvm_binding() -> Any:
+    """Imports LLVM. Were memory short, llvmlite would report a missing file, or abort."""
+    if "llvmlite.binding" not in sys.modules:
+        isolated(require_memory, _LLVM_BYTES)  # There, so that the thread's heap is counted.
+    return imported("llvmlite.binding")
 
 
 @functools.cache
 def _cpu() -> tuple[str, Mapping[str, bool]]:
-    with no_fork:
-        import llvmlite.binding as llvm
-
-        arch = llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64")
-        return arch, llvm.get_host_cpu_features() if arch == "x86_64" else {}
+    llvm = llvm_binding()
+    arch = isolated(llvm.get_process_triple).split("-")[0].replace("arm64", "aarch64")
+    return arch, isolated(llvm.get_host_cpu_features) if arch == "x86_64" else {}
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Generates the thread pool: the workers' loop, and the caller's side of a job.
+"""Generates the thread pool: the workers' loop, the caller's side of a job, and its Ctrl-C check.
 
 A job is cut into chunks, which threads claim from one atomic word. The caller claims too, and
 waits only for chunks that were claimed, so a job ends even if no worker ever turns up. A job
@@ -8,9 +8,10 @@ that names an OpenMP team is drained by that team's threads in the same way.
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from lanewise._core.dtypes import I32, I64, U64
+from lanewise._core.dtypes import I32, I64, U64, integer
 from lanewise._core.target import Target
 from lanewise._ir import (
     Builder,
@@ -23,8 +24,11 @@ from lanewise._ir import (
     minimum,
     select,
 )
-from lanewise._runtime.abi import CACHE_LINE, IMPORTS, JobField, Shared, Watch, Worker
+from lanewise._runtime.abi import CACHE_LINE, IMPORTS, RAISED, JobField, Shared, Watch, Worker
 
+# Taking the GIL can cost a switch interval, which is 5 ms.
+_NANOSECONDS_BETWEEN_CHECKS = 100_000_000
+_THREAD_ID = integer(8 * ctypes.sizeof(ctypes.c_ulong), signed=False)
 _CHUNKS_PER_THREAD = 8
 _SPIN_NANOSECONDS = 100_000  # A few times the cost of parking and waking.
 _FIELD_BITS = 16  # `unclaimed` is threads << 32 | front << 16 | back.
@@ -61,14 +65,23 @@ def call_kernel(
 
 
 def allocate_workspace(
-    shared: Pointer, job: Pointer, limit: Value, arrays: Value
+    shared: Pointer, job: Pointer, limit: Value
 ) -> tuple[Value, Pointer, Pointer]:
     """The job's threads, room for its arrays' addresses (null if there is none), and scratch."""
     threads = maximum(minimum(job_field(job, JobField.THREADS), limit), 1)
+    arrays = job_field(job, JobField.SLOT_COUNT)
     size = 8 * arrays + CACHE_LINE + threads * job_field(job, JobField.SCRATCH_BYTES)
     addresses = job.builder.call_for_pointer(imported(shared, "PyMem_RawMalloc"), size)
     scratch = addresses + 8 * arrays
     return threads, addresses, scratch + (-scratch.address & CACHE_LINE - 1)
+
+
+def resolve_slots(job: Pointer, addresses: Pointer, start_of: Callable[[Value], Pointer]) -> None:
+    """Fills in a kernel's addresses. `start_of` gives an array's own, from its number."""
+    slots = job + job_field(job, JobField.SLOTS)
+    with job.builder.loop(0, job_field(job, JobField.SLOT_COUNT)) as index:
+        number, offset = ((slots + 16 * index + field).load(I64) for field in (0, 8))
+        (addresses + 8 * index).store(start_of(number) + offset)
 
 
 def poll(job: Pointer) -> Value:
@@ -78,6 +91,27 @@ def poll(job: Pointer) -> Value:
     with b.when(watch.address.differs(0)):
         status.value = b.call((watch + Watch.poll.offset).load_pointer(), watch)
     return status.value
+
+
+def emit_poll(target: Target, module: object) -> None:
+    """`poll(watch)` runs signal handlers on the caller's thread. Others only learn the outcome."""
+    b = Builder(target, "poll", pointers=1, module=module)
+    (watch,) = b.pointers
+    shared = (watch + Watch.shared.offset).load_pointer()
+    status, checked_at = watch + Watch.status.offset, watch + Watch.checked_at.offset
+    thread = b.call(imported(shared, "PyThread_get_thread_ident"), result=_THREAD_ID)
+    is_caller = thread.equals((watch + Watch.caller.offset).load(_THREAD_ID))
+    with b.when(is_caller & status.atomic_load().equals(0)):
+        waited = (nanoseconds(shared) - checked_at.load(I64)).view(U64)
+        with b.when(waited >= _NANOSECONDS_BETWEEN_CHECKS, rarely=True):
+            with b.default_float_mode():  # Undoes whatever a handler sets.
+                state = b.call(imported(shared, "PyGILState_Ensure"), result=I32)
+                error = b.call(imported(shared, "PyErr_CheckSignals"), result=I32)
+                b.call(imported(shared, "PyGILState_Release"), state)
+            with b.when(error.differs(0)):
+                status.atomic("xchg", RAISED)
+            checked_at.store(nanoseconds(shared))
+    b.finish(status.atomic_load())
 
 
 def _has_work(unclaimed: Value, thread: Operand) -> Value:
@@ -175,12 +209,17 @@ def emit_member(drain: Builder) -> Builder:
     return b
 
 
+def open_board(work: Round) -> Pointer:
+    """Publishes a round for borrowed threads. Each caller has its own, so it is on the stack."""
+    board = work.job.builder.stack(Shared.workers.offset, CACHE_LINE)
+    _publish(board, work)
+    return board
+
+
 def run_on_team(member: Builder, work: Round) -> Value:
     """Runs a round as an OpenMP parallel region, and returns its status."""
     b = work.job.builder
-    # Each calling thread has a team of its own, so the head of `Shared` is on its stack.
-    board = b.stack(Shared.workers.offset, CACHE_LINE)
-    _publish(board, work)
+    board = open_board(work)
     # Always the whole team, whose spare threads find no work: libgomp ends those left out.
     whole_team = no_flags = b.constant(0, I32)
     parallel = (work.job + 8 * JobField.TEAM_PARALLEL).load_pointer()

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import llvmlite.binding as llvm
+from lanewise._runtime.machine_code import add_machine_code
 
 _ROUTINES = {
     # The frame is rax bytes. Only r10 and r11 may change.
@@ -37,11 +37,6 @@ _ROUTINES = {
 
 def add_stack_probe(module: Any, context: Any) -> None:
     """Leaves a module for any other system as it is."""
-    if "windows" not in module.triple:
-        return
-    code = bytes.fromhex(_ROUTINES[module.triple.split("-")[0]])
-    data = f"[{len(code)} x i8] [{', '.join(f'i8 {byte}' for byte in code)}]"
-    source = f"define hidden void @__chkstk() naked nounwind prologue {data} {{ unreachable }}"
-    probe = llvm.parse_assembly(source, context)
-    probe.triple, probe.data_layout = module.triple, module.data_layout
-    module.link_in(probe)
+    if "windows" in module.triple:
+        name = "___chkstk_ms" if module.triple.endswith("gnu") else "__chkstk"
+        add_machine_code(module, context, name, _ROUTINES[module.triple.split("-")[0]])

@@ -13,8 +13,8 @@ _MARKERS = frozenset(["_fltused"])
 
 
 def undefined_symbols(code: bytes) -> list[str]:
-    offsets = _elf_names(code) if code.startswith(b"\x7fELF") else _macho_names(code)
-    names = {code[offset : code.index(0, offset)].decode() for offset in offsets}
+    reader = {b"\x7fE": _elf_names, b"\xcf\xfa": _macho_names}.get(code[:2], _coff_names)
+    names = {code[offset : code.index(0, offset)].decode() for offset in reader(code)}
     return sorted(names - _MARKERS)
 
 
@@ -28,6 +28,16 @@ def _elf_names(code: bytes) -> Iterator[int]:
             for name, section in struct.iter_unpack("<I2xH16x", code[start : start + size]):
                 if name and not section:
                     yield sections[link][1] + name
+
+
+def _coff_names(code: bytes) -> Iterator[int]:
+    position, count = struct.unpack_from("<II", code, 8)
+    strings = position + 18 * count
+    while position < strings:
+        is_inline, name, section, extras = struct.unpack_from("<II4xh3xB", code, position)
+        if not section:  # An inline name is followed by its value, which is then zero.
+            yield position if is_inline else strings + name
+        position += 18 * (1 + extras)
 
 
 def _macho_names(code: bytes) -> Iterator[int]:

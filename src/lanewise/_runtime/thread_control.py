@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import sys
-from types import ModuleType
 from typing import Any
 
+from lanewise._core.import_hook import when_imported
 from lanewise._runtime.threads import get_num_threads, set_num_threads
-
-_NAME = "threadpoolctl"
 
 
 def offer_to_threadpoolctl(version: str) -> None:
-    if module := sys.modules.get(_NAME):
-        _register(module, version)
-    else:
-        sys.meta_path.insert(0, _ImportWatcher(version))
+    when_imported("threadpoolctl", lambda module: _register(module, version))
 
 
 def _register(threadpoolctl: Any, version: str) -> None:
@@ -38,37 +32,3 @@ def _register(threadpoolctl: Any, version: str) -> None:
             return version
 
     threadpoolctl.register(Controller)
-
-
-class _ImportWatcher:
-    """Finds nothing itself. It stays on `sys.meta_path`, which other threads may be walking."""
-
-    def __init__(self, version: str) -> None:
-        self._version = version
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != _NAME:
-            return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            if not hasattr(finder, "find_spec"):  # Python 3.11 still allows the old protocol.
-                continue
-            spec: Any = finder.find_spec(name, path, target)
-            if spec is not None:
-                if hasattr(spec.loader, "exec_module"):
-                    spec.loader = _RegisteringLoader(spec.loader, self._version)
-                return spec
-        return None
-
-
-class _RegisteringLoader:
-    def __init__(self, loader: Any, version: str) -> None:
-        self._loader, self._version = loader, version
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        assert module.__spec__
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        _register(module, self._version)

@@ -10,9 +10,12 @@ import threading
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from lanewise._core.lazy import stack_size
 from lanewise._runtime.abi import CACHE_LINE, MAX_THREADS, Shared
 from lanewise._runtime.cores import default_thread_count
 from lanewise._runtime.loader import keep_forever
+
+_STACK_BYTES = 1 << 20
 
 _allocate_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
 _acquire_lock = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
@@ -50,9 +53,9 @@ class ThreadPool:
     def forget_workers(self) -> None:
         """A forked child has only the thread that forked, whatever the others were doing."""
         ctypes.memset(ctypes.addressof(self.shared), 0, Shared.imports.offset)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._running, self._worker_loop = 1, 0
-        self.is_staffed = False
+        self.is_staffed = self._is_staffing = False
 
     @property
     def limit(self) -> int:
@@ -71,8 +74,14 @@ class ThreadPool:
     def staff(self, worker_loop: int, at_least: int = 1) -> None:
         """Starts workers up to the limit, or as many as the system allows."""
         with self._lock:
-            while self._running < max(self.limit, at_least) and self._start_worker(worker_loop):
-                self._running += 1
+            if self._is_staffing:  # A signal's handler, whose call makes do with fewer threads.
+                return
+            try:
+                self._is_staffing = True
+                while self._running < max(self.limit, at_least) and self._start_worker(worker_loop):
+                    self._running += 1
+            finally:
+                self._is_staffing = False
             self.shared.threads = min(self._running, self.limit)
             self._worker_loop, self.is_staffed = worker_loop, True
 
@@ -86,9 +95,10 @@ class ThreadPool:
         worker.shared, worker.lock = ctypes.addressof(self.shared), _allocate_lock()
         if not worker.lock or not _acquire_lock(worker.lock, 0):
             return False
-        worker.number = self._running
-        if _start_thread(worker_loop, ctypes.addressof(worker)) == -1:
-            worker.number = 0
+        with stack_size(_STACK_BYTES):
+            worker.number = self._running
+            if _start_thread(worker_loop, ctypes.addressof(worker)) == -1:
+                worker.number = 0
         return bool(worker.number)
 
 
@@ -98,7 +108,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def set_num_threads(n: int) -> None:
-    """Sets the most threads, the caller's included, that one call may use (at most 256)."""
+    """Lets one call use at most `n` threads, the caller's included. The limit is 256.
+
+    >>> lw.set_num_threads(1)
+    """
     if isinstance(n, bool) or not isinstance(n, numbers.Integral):
         raise TypeError(f"n={n!r} must be an int, 1 or more")
     if n < 1:
@@ -107,5 +120,9 @@ def set_num_threads(n: int) -> None:
 
 
 def get_num_threads() -> int:
-    """Returns the most threads that one call may use."""
+    """Returns the most threads that one call may use.
+
+    >>> lw.get_num_threads() >= 1
+    True
+    """
     return pool.limit

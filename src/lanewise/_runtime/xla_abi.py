@@ -3,85 +3,55 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+from typing import Any
 
-API_VERSION = (0, 1)  # The oldest that has every field used here.
+API_VERSION = (0, 3)  # That of our oldest JAX. XLA refuses a newer one, and drops old ones.
 METADATA_EXTENSION = 1
 INVALID_ARGUMENT, FAILED_PRECONDITION, RESOURCE_EXHAUSTED = 3, 9, 8
 KEY_BYTES = 16  # A call's attribute starts with so many hexadecimal digits, which identify it.
 BUCKETS = 1 << 12
 
 _Word, _Address, _Enum = ctypes.c_int64, ctypes.c_void_p, ctypes.c_int32
-_HEAD = (("struct_size", _Word), ("extension", _Address))
 
 
-class _Version(ctypes.Structure):
-    _fields_ = (*_HEAD, ("major", _Enum), ("minor", _Enum))
+def _record(**fields: Any) -> Any:
+    return type("Record", (ctypes.Structure,), {"_fields_": list(fields.items())})
 
 
-class Metadata(ctypes.Structure):
-    _fields_ = (("struct_size", _Word), *_HEAD, ("major", _Enum), ("minor", _Enum))
-
-
-class Extension(ctypes.Structure):
-    _fields_ = (("struct_size", _Word), ("type", _Enum), ("next", _Address), ("metadata", _Address))
-
-
-class Api(ctypes.Structure):
-    _fields_ = (*_HEAD, ("version", _Version), ("internal", _Address), ("create_error", _Address))
-
-
-class ErrorArguments(ctypes.Structure):
-    _fields_ = (*_HEAD, ("message", _Address), ("code", _Enum))
-
-
-class Buffer(ctypes.Structure):
-    _fields_ = (*_HEAD, ("dtype", _Enum), ("data", _Address))
-
-
-class Span(ctypes.Structure):
-    _fields_ = (("start", _Address), ("length", _Word))
-
-
-class Buffers(ctypes.Structure):
-    _fields_ = (*_HEAD, ("count", _Word), ("types", _Address), ("items", _Address))
-
-
-class Attributes(ctypes.Structure):
-    _fields_ = (
-        *_HEAD,
-        ("count", _Word),
-        ("types", _Address),
-        ("names", _Address),
-        ("items", _Address),
-    )
-
-
-class CallFrame(ctypes.Structure):
-    _fields_ = (
-        *_HEAD,
-        ("api", _Address),
-        ("context", _Address),
-        ("stage", _Enum),
-        ("inputs", Buffers),
-        ("outputs", Buffers),
-        ("attributes", Attributes),
-    )
+_headed = functools.partial(_record, struct_size=_Word, extension=_Address)  # As most of XLA's are.
+Version = _headed(major=_Enum, minor=_Enum)
+Metadata = _record(struct_size=_Word, version=Version)
+Extension = _record(struct_size=_Word, type=_Enum, next=_Address, metadata=_Address)
+Api = _headed(version=Version, internal=_Address, create_error=_Address)
+ErrorArguments = _headed(message=_Address, code=_Enum)
+Buffer = _headed(dtype=_Enum, data=_Address)
+Span = _record(start=_Address, length=_Word)
+Buffers = _headed(count=_Word, types=_Address, items=_Address)
+Attributes = _headed(count=_Word, types=_Address, names=_Address, items=_Address)
+CallFrame = _headed(
+    api=_Address,
+    context=_Address,
+    stage=_Enum,
+    inputs=Buffers,
+    outputs=Buffers,
+    attributes=Attributes,
+)
 
 
 class NativeStep(ctypes.Structure):
     _fields_ = (
         ("job", ctypes.c_char_p),
-        ("array_count", _Word),
-        ("arrays", ctypes.POINTER(_Word)),
-        ("is_retry", _Word),
+        ("is_retry", _Word),  # Whether it runs only if the step before returned a status.
         ("fault", ctypes.c_char_p),
     )
 
 
-class Program(ctypes.Structure):
+class NativeProgram(ctypes.Structure):
     _fields_ = (
         ("key", ctypes.c_char * KEY_BYTES),
         ("next", _Address),  # In the same bucket.
+        ("scratch_bytes", _Word),
         ("step_count", _Word),
         ("steps", ctypes.POINTER(NativeStep)),
     )

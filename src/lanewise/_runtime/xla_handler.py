@@ -11,24 +11,17 @@ from typing import Any
 
 from lanewise._core.dtypes import I32, I64, U8, U64
 from lanewise._core.target import Target
-from lanewise._ir import Builder, Pointer, Value, Variable
-from lanewise._runtime import xla_abi as xla
-from lanewise._runtime.abi import JobField, Shared
-from lanewise._runtime.native_pool import (
-    Round,
-    allocate_workspace,
-    emit_drain,
-    imported,
-    job_field,
-    run_round,
-)
-from lanewise._runtime.xla_abi import Buffers, CallFrame, NativeStep, Program, Programs
+from lanewise._ir import Builder, Pointer, Value, Variable, maximum
+from lanewise._runtime import native_pool as pool, xla_abi as xla
+from lanewise._runtime.abi import CACHE_LINE, JobField, Shared
+from lanewise._runtime.native_pool import Round, imported, job_field
+from lanewise._runtime.xla_abi import Buffers, CallFrame, NativeProgram, NativeStep, Programs
 
 _GOLDEN_RATIO = -0x61C8864680B583EB  # Times 2**64: it carries every bit of a key to the top ones.
 
 
 def generate(spec: None, target: Target) -> Any:
-    drain = emit_drain(target)
+    drain = pool.emit_drain(target)
 
     # XLA passes a handler no context, so `attach(programs)` leaves it in a global.
     b = Builder(target, "attach", pointers=1, module=drain.module)
@@ -64,8 +57,8 @@ def _emit_enter(drain: Builder) -> None:
     """`enter(programs, program)` publishes a program. Calls of it must not overlap."""
     b = Builder(drain.target, "enter", pointers=2, module=drain.module)
     programs, program = b.pointers
-    bucket = _bucket(programs, program + Program.key.offset)
-    (program + Program.next.offset).store(bucket.load_pointer())
+    bucket = _bucket(programs, program + NativeProgram.key.offset)
+    (program + NativeProgram.next.offset).store(bucket.load_pointer())
     bucket.atomic("xchg", program.address)
     b.finish(0)
 
@@ -82,12 +75,12 @@ def _find(programs: Pointer, key: Pointer) -> Pointer:
         differs = Variable(program.value.address.differs(0))
         with b.when(differs.value):
             words = xla.KEY_BYTES // 8
-            held = (program.value + Program.key.offset).load(I64, words)
+            held = (program.value + NativeProgram.key.offset).load(I64, words)
             differs.value = held.differs(key.load(I64, words)).any()
         return differs.value
 
     with b.repeat_while(is_another):
-        program.value = _pointer(program.value, Program.next)
+        program.value = _pointer(program.value, NativeProgram.next)
     return program.value
 
 
@@ -98,7 +91,8 @@ def _answer_version_query(frame: Pointer) -> None:
         kind = (extension + xla.Extension.type.offset).load(I32)
         with b.when(kind.equals(xla.METADATA_EXTENSION)):
             metadata = _pointer(extension, xla.Extension.metadata)
-            (metadata + xla.Metadata.major.offset).store(b.vector(xla.API_VERSION, I32))
+            major = metadata + (xla.Metadata.version.offset + xla.Version.major.offset)
+            major.store(b.vector(xla.API_VERSION, I32))
             b.finish(0)
 
 
@@ -118,31 +112,38 @@ def _program_for(frame: Pointer, programs: Pointer) -> Pointer:
 
 
 def _run(frame: Pointer, shared: Pointer, program: Pointer, drain: Builder) -> None:
-    b, steps = frame.builder, _pointer(program, Program.steps)
+    b, steps = frame.builder, _pointer(program, NativeProgram.steps)
+    size = _word(program, NativeProgram.scratch_bytes)
+    memory = b.call_for_pointer(imported(shared, "PyMem_RawMalloc"), size + CACHE_LINE)
+
+    def fail_if(has_failed: Value, code: int, message: Pointer) -> None:
+        with b.when(has_failed, rarely=True):
+            b.call(imported(shared, "PyMem_RawFree"), memory)
+            _fail(frame, code, message)
+
+    def start_of(number: Value) -> Pointer:
+        aligned = memory + (-memory.address & CACHE_LINE - 1)
+        return aligned.if_else(number < 0, _data(frame, maximum(number, 0)))
+
+    no_memory = xla.RESOURCE_EXHAUSTED, b.table(b"lanewise is out of memory\0", U8)
+    fail_if(memory.address.equals(0), *no_memory)
     status = Variable(b.constant(0))
-    with b.loop(0, _word(program, Program.step_count)) as number:
+    with b.loop(0, _word(program, NativeProgram.step_count)) as number:
         step = steps + number * ctypes.sizeof(NativeStep)
         with b.when(_word(step, NativeStep.is_retry).equals(0) | status.value.differs(0)):
-            status.value = _run_step(frame, shared, step, drain)
-            fault = _pointer(step, NativeStep.fault)
-            with b.when(status.value.differs(0) & fault.address.differs(0), rarely=True):
-                _fail(frame, xla.INVALID_ARGUMENT, fault)
+            job, fault = _pointer(step, NativeStep.job), _pointer(step, NativeStep.fault)
+            limit = (shared + Shared.threads.offset).atomic_load()
+            threads, addresses, scratch = pool.allocate_workspace(shared, job, limit)
+            fail_if(addresses.address.equals(0), *no_memory)
+            pool.resolve_slots(job, addresses, start_of)
+            tasks = b.constant(0), job_field(job, JobField.TASKS)
+            status.value = pool.run_round(
+                drain, shared, Round(threads, job, addresses, scratch, *tasks)
+            )
+            b.call(imported(shared, "PyMem_RawFree"), addresses)
+            fail_if(status.value.differs(0) & fault.address.differs(0), xla.INVALID_ARGUMENT, fault)
+    b.call(imported(shared, "PyMem_RawFree"), memory)
     b.finish(0)
-
-
-def _run_step(frame: Pointer, shared: Pointer, step: Pointer, drain: Builder) -> Value:
-    b, job = frame.builder, _pointer(step, NativeStep.job)
-    count, tasks = _word(step, NativeStep.array_count), job_field(job, JobField.TASKS)
-    limit = (shared + Shared.threads.offset).atomic_load()
-    threads, addresses, scratch = allocate_workspace(shared, job, limit, count)
-    with b.when(addresses.address.equals(0), rarely=True):
-        _fail(frame, xla.RESOURCE_EXHAUSTED, b.table(b"lanewise is out of memory\0", U8))
-    with b.loop(0, count) as index:
-        number = (_pointer(step, NativeStep.arrays) + 8 * index).load(I64)
-        (addresses + 8 * index).store(_data(frame, number))
-    status = run_round(drain, shared, Round(threads, job, addresses, scratch, b.constant(0), tasks))
-    b.call(imported(shared, "PyMem_RawFree"), addresses)
-    return status
 
 
 def _data(frame: Pointer, number: Value) -> Pointer:

@@ -4,30 +4,28 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
-import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from lanewise._core.lazy import no_fork
-from lanewise._runtime import launcher, xla_abi
-from lanewise._runtime.abi import JobField
+from lanewise._runtime import entry_points, launcher, warming, xla_abi
 from lanewise._runtime.host import current_target
 from lanewise._runtime.loader import address_of, keep_forever
+from lanewise._runtime.program import Program
 from lanewise._runtime.recipe import Recipe
-from lanewise._runtime.steps import Step
-from lanewise._runtime.threads import pool
-from lanewise._runtime.xla_abi import KEY_BYTES, NativeStep, Program, Programs
+from lanewise._runtime.xla_abi import KEY_BYTES, NativeProgram, NativeStep, Programs
 
 
 class ProgramTable:
     """There can be only one. Programs stay for good: no executable says when it is gone."""
 
-    def __init__(self, steps_for: Callable[[str], Sequence[Step]]) -> None:
-        self._steps_for = steps_for
-        self._programs: dict[str, Program] = {}
+    def __init__(self, program_for: Callable[[str], Program]) -> None:
+        self._program_for = program_for
+        self._programs: dict[str, NativeProgram] = {}
         self._messages: dict[str, ctypes.Array[ctypes.c_char]] = {}
-        self._table = Programs(ctypes.addressof(pool.shared), xla_abi.Loader(self._load))
+        self._table = Programs(entry_points.shared_address(), xla_abi.Loader(self._load))
         keep_forever(self)
         recipe = Recipe("lanewise._runtime.xla_handler", None, current_target())
+        warming.warm_recipe(recipe)
         address = ctypes.c_void_p
         ctypes.CFUNCTYPE(None, address)(address_of(recipe, "attach"))(ctypes.byref(self._table))
         self._enter = ctypes.CFUNCTYPE(None, address, address)(address_of(recipe, "enter"))
@@ -37,7 +35,7 @@ class ProgramTable:
         """Makes the call runnable, and returns the one attribute that the handler takes."""
         key = hashlib.sha256(description.encode()).hexdigest()[:KEY_BYTES]
         if description not in self._programs:
-            program = _program(key, self._steps_for(description))
+            program = _native(key, self._program_for(description))
             with no_fork:
                 if self._programs.setdefault(description, program) is program:
                     self._enter(ctypes.byref(self._table), ctypes.byref(program))
@@ -55,18 +53,15 @@ class ProgramTable:
         return ctypes.addressof(buffer)
 
 
-def _program(key: str, steps: Sequence[Step]) -> Program:
-    if any(struct.unpack_from("q", step.job, 8 * JobField.THREADS)[0] > 1 for step in steps):
-        # The handler cannot start threads.
-        launcher.start_workers()
-    native = [
-        NativeStep(
-            step.job,
-            len(step.arrays),
-            (ctypes.c_int64 * len(step.arrays))(*step.arrays),
-            step.is_retry,
-            step.fault.encode() or None,
-        )
-        for step in steps
-    ]
-    return Program(key.encode(), None, len(native), (NativeStep * len(native))(*native))
+def _native(key: str, program: Program) -> NativeProgram:
+    """Loads every kernel, since the handler cannot compile a retry or start a thread."""
+    steps = []
+    for step in program.steps:
+        for number, launch in enumerate((launcher.with_table(step), *step.retries)):
+            if (threads := launcher.useful_threads(launch)) > 1:
+                entry_points.start_workers()
+            fault = step.fault if number == len(step.retries) else None
+            message = fault and str(fault.error()).encode()
+            steps.append(NativeStep(launcher.job(launch, step.slots, threads), number > 0, message))
+    array = (NativeStep * len(steps))(*steps)
+    return NativeProgram(key.encode(), None, program.scratch_bytes, len(steps), array)

@@ -1,0 +1,1 @@
+"""Sizing and loops that several operator families share."""

@@ -1,1 +1,0 @@
-"""CPU kernels: how each is chosen and tiled, and a generator per strategy."""

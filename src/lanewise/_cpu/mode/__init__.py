@@ -1,1 +1,0 @@
-"""The kernel for the commonest value of each window."""

@@ -1,1 +1,0 @@
-"""Pooling on the CPU. The modules here choose and size a kernel; `generators` write it."""

@@ -1,1 +1,0 @@
-"""One module for each strategy, and their shared parts. Imported only to compile."""

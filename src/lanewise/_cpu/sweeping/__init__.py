@@ -1,1 +1,0 @@
-"""The kernel for the gradient of any maximum whose indices sweep their planes."""

@@ -1,0 +1,1 @@
+"""Writes plans as a C header and an object file."""

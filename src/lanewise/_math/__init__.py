@@ -1,1 +1,0 @@
-"""Value in, value out, for any lane count: reducers and the maths they need."""

@@ -1,0 +1,1 @@
+"""CPU kernels for `concat` and `split`, which move bytes between a whole array and its pieces."""

@@ -1,0 +1,262 @@
+"""Sizes the elementwise kernel: arrays at any strides as lines, and pieces of lines as tasks."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from lanewise._codegen.cpu.sizing import cpu_launch
+from lanewise._core.counting import ceil_div
+from lanewise._core.dtypes import DType
+from lanewise._core.layout import Layout
+from lanewise._core.target import Target
+from lanewise._ops.elementwise.expression import Expression
+from lanewise._ops.pool.reduction import AccumulatorSpec
+from lanewise._runtime.abi import CACHE_LINE
+from lanewise._runtime.parameters import Parameter
+from lanewise._runtime.program import Slot, Step
+
+TASK_ELEMENTS = 16 << 10
+STREAM_BYTES = 32 << 20  # A smaller result may still be in the cache when it is next read.
+_LONGEST_PERIOD, _REPEATED_PIECE, _MOST_LANES = 128, 2048, 512
+_OUTER_AXES = 4  # Fewer are padded to so many, so that one kernel serves most ranks.
+_SHORTEST_LINE = 8  # Below this, moving elements one at a time costs less than starting a line.
+_LONGEST_STEP = 4
+_PREFETCH_BYTES = 4096  # How far ahead an input is prefetched.
+_STAGED_FROM = 4 << 10  # Elements.
+_TRANSPOSED_PIECE = 128  # So many cache lines of a transposed input stay in the cache.
+
+
+class Access(NamedTuple):
+    """How an array's elements lie along a line.
+
+    A "stepped" input has a small, constant step, which shuffles undo. A "periodic" one starts
+    again, as a number for each colour does, and a "repeated" one has each element `step` times, as
+    a number for each pixel does. One that is "scattered" moves an element at a time. A "reduced"
+    result has one element for each task.
+    """
+
+    dtype: DType
+    kind: Literal["dense", "broadcast", "stepped", "periodic", "repeated", "scattered", "reduced"]
+    step: int = 1
+    is_swapped: bool = False
+    reduction: AccumulatorSpec | None = None
+
+    @property
+    def scratch_bytes(self) -> int:
+        """Where it is written out, so that vectors can be loaded from any position."""
+        if self.kind not in ("periodic", "repeated"):
+            return 0
+        elements = _LONGEST_PERIOD if self.kind == "periodic" else _REPEATED_PIECE
+        return (elements + _MOST_LANES) * self.dtype.itemsize
+
+
+class Runs(NamedTuple):
+    """Results that reduce consecutive runs of the innermost axes. The last run may be shorter."""
+
+    length: int  # Of those axes together.
+    size: int
+    # By the array's number: its arithmetic, and the bytes from one run's result to the next's.
+    results: Mapping[int, tuple[AccumulatorSpec, int]]
+
+
+class ElementwiseSpec(NamedTuple):
+    expression: Expression
+    arrays: tuple[Access, ...]  # The inputs, then the results.
+    streams: bool
+
+
+class Axis(NamedTuple):
+    length: Parameter
+    strides: tuple[Parameter, ...]  # In bytes, for each array.
+    advance: Parameter = 0  # How far a step moves along the line, if this axis counts its pieces.
+
+
+class Period(NamedTuple):
+    """A line that spans two axes is runs of this many elements."""
+
+    length: Parameter
+    reciprocal: Parameter  # Times 2**32, rounded up.
+    strides: tuple[Parameter, ...]  # From one run to the next.
+
+
+class LineParameters(NamedTuple):
+    line: Axis
+    piece: Parameter  # Elements in a task.
+    period: Period | None
+    outer: Parameter  # An `Axis` each.
+    ahead: tuple[Parameter, ...] = ()  # For each input, the bytes to what is prefetched.
+    # The expression's parameters, a word each, or a table. None if they are in a last array.
+    # Their length varies, so no field may follow them.
+    constants: Parameter = None
+
+
+def configure(
+    expression: Expression,
+    layouts: Sequence[Layout],
+    slots: Sequence[Slot],
+    words: Sequence[int] | None,
+    target: Target,
+    cached: Sequence[int] = (),
+) -> Step:
+    """`layouts` are the inputs' and then the results', all of one shape.
+
+    The `cached` inputs are tiles that an earlier loop has read, so their next tiles are prefetched.
+    """
+    count, slots = len(layouts) - len(expression.results), list(slots)
+    *outer, inner = _merged(layouts, layouts[count], slots)
+    period, across, line, piece = None, None, inner, TASK_ELEMENTS
+    accesses = _accesses(layouts, inner, count)
+    if outer and (joined := _joined(accesses, outer[-1], inner)):
+        runs, accesses = outer.pop(), joined
+        piece = _REPEATED_PIECE if any(each.kind == "repeated" for each in joined) else piece
+        period = Period(inner.length, ceil_div(1 << 32, inner.length), runs.strides)
+        line, piece = (
+            inner._replace(length=runs.length * inner.length),
+            piece - piece % inner.length,
+        )
+    elif outer and (across := _transposed(outer, inner)):
+        piece = _TRANSPOSED_PIECE
+    moves = (piece // period.length, period.strides) if period else (piece, inner.strides)
+    pieces = Axis(ceil_div(line.length, piece), tuple(moves[0] * s for s in moves[1]), piece)
+    grid = [*outer, pieces]
+    if across:
+        grid.append(grid.pop(outer.index(across)))
+    parameters = LineParameters(line, piece, period, grid)
+    return _step(expression, accesses, parameters, layouts, slots, words, target, cached)
+
+
+def configure_runs(
+    expression: Expression,
+    layouts: Sequence[Layout],
+    slots: Sequence[Slot],
+    words: Sequence[int] | None,
+    target: Target,
+    cached: Sequence[int],
+    runs: Runs,
+) -> Step | None:
+    """A reduced result has stride 0 along the runs. None unless they lie on one line of vectors."""
+    count, slots = len(layouts) - len(expression.results), list(slots)
+    *outer, line = _merged(layouts, layouts[min(runs.results)], slots)
+    accesses, moves = _accesses(layouts, line, count), [runs.size * s for s in line.strides]
+    for number, (reduction, stride) in runs.results.items():
+        accesses[number] = accesses[number]._replace(kind="reduced", reduction=reduction)
+        moves[number] = stride
+    if line.length != runs.length or any(access.kind == "scattered" for access in accesses):
+        return None
+    grid = [*outer, Axis(ceil_div(runs.length, runs.size), tuple(moves), runs.size)]
+    parameters = LineParameters(line, runs.size, None, grid)
+    return _step(expression, accesses, parameters, layouts, slots, words, target, cached)
+
+
+def _step(
+    expression: Expression,
+    accesses: Sequence[Access],
+    parameters: LineParameters,
+    layouts: Sequence[Layout],
+    slots: Sequence[Slot],
+    words: Sequence[int] | None,
+    target: Target,
+    cached: Sequence[int],
+) -> Step:
+    # The last axis has the cheap loop.
+    grid = [axis for axis in parameters.outer if axis.length > 1]
+    grid[:0] = [Axis(1, (0,) * len(accesses))] * (_OUTER_AXES - len(grid))
+    inputs = layouts[: -len(expression.results)]
+    size, result = layouts[0].size, accesses[len(inputs)]
+    ahead = tuple(
+        _to_next_tile(x) if n in cached else _PREFETCH_BYTES for n, x in enumerate(inputs)
+    )
+    streams = result.kind == "dense" and size * result.dtype.itemsize >= STREAM_BYTES
+    constants = None if words is None else struct.pack(f"{len(words)}q", *words)
+    tasks = math.prod(axis.length for axis in grid)
+    moved = sum(8 if a.kind == "scattered" else a.dtype.itemsize for a in accesses)
+    launch = cpu_launch(
+        f"{__package__}.elementwise",
+        ElementwiseSpec(expression, tuple(accesses), streams),
+        parameters._replace(outer=grid, constants=constants, ahead=ahead),
+        target,
+        tasks,
+        max(int(size * moved * expression.cost), CACHE_LINE * tasks),
+        sum(access.scratch_bytes for access in accesses),
+    )
+    return Step(launch, tuple(slots))
+
+
+def _to_next_tile(tile: Layout) -> int:
+    """Tiles follow each other along the innermost axis on which they are not whole."""
+    run = tile.dtype.itemsize
+    for axis in reversed(tile.order):
+        run *= tile.shape[axis] if tile.strides[axis] == run else 1
+    return run
+
+
+def gains_by_staging(step: Step, layouts: Sequence[Layout]) -> bool:
+    """Whether it moves a large array an element at a time, which a copy would move by vectors."""
+    for access, x in zip(step.launch.recipe.spec.spec.arrays, layouts, strict=True):
+        if access.kind == "scattered" and x.size >= _STAGED_FROM:
+            strides = (abs(s) for s, length in zip(x.strides, x.shape, strict=True) if length > 1)
+            if min(strides) == x.dtype.itemsize:
+                return True
+    return False
+
+
+def _merged(layouts: Sequence[Layout], result: Layout, slots: list[Slot]) -> list[Axis]:
+    """The axes in the result's memory order, joined where possible.
+
+    An axis on which the result runs backwards is walked from its end, to which `slots` are moved.
+    """
+    axes: list[Axis] = []
+    for number in result.order:
+        length, strides = result.shape[number], tuple(x.strides[number] for x in layouts)
+        if length == 1:
+            continue
+        if result.strides[number] < 0:
+            slots[: len(strides)] = map(Slot.plus, slots, [(length - 1) * s for s in strides])
+            strides = tuple(-stride for stride in strides)
+        if axes and axes[-1].strides == tuple(length * stride for stride in strides):
+            length *= axes.pop().length
+        axes.append(Axis(length, strides))
+    return axes or [Axis(1, tuple(layout.dtype.itemsize for layout in layouts))]
+
+
+def _accesses(layouts: Sequence[Layout], line: Axis, inputs: int) -> list[Access]:
+    pairs = enumerate(zip(layouts, line.strides, strict=True))
+    return [_access(layout, stride, number < inputs) for number, (layout, stride) in pairs]
+
+
+def _access(layout: Layout, stride: int, is_input: bool) -> Access:
+    access = Access(layout.dtype, "scattered", 1, layout.is_swapped)
+    step, rest = divmod(stride, layout.dtype.itemsize)
+    if step == 1 and not rest:
+        return access._replace(kind="dense")
+    if rest or abs(step) > _LONGEST_STEP or not is_input:
+        return access
+    return access._replace(kind="stepped", step=step) if step else access._replace(kind="broadcast")
+
+
+def _joined(accesses: Sequence[Access], runs: Axis, inner: Axis) -> list[Access] | None:
+    """The accesses for a line that spans both axes, if that is quicker than short lines."""
+    joined = []
+    for access, outer_stride, stride in zip(accesses, runs.strides, inner.strides, strict=True):
+        if outer_stride != inner.length * stride:
+            is_repeated = (stride, outer_stride) == (0, access.dtype.itemsize)
+            if is_repeated and inner.length < _SHORTEST_LINE:
+                access = access._replace(kind="repeated", step=inner.length)
+            else:
+                access = access._replace(kind="scattered" if outer_stride else "periodic", step=1)
+        joined.append(access)
+    is_cheap = all(access.kind != "scattered" for access in joined) and runs.length >= 16
+    fits = inner.length < _SHORTEST_LINE or (is_cheap and inner.length <= _LONGEST_PERIOD)
+    return joined if fits else None
+
+
+def _transposed(outer: Sequence[Axis], inner: Axis) -> Axis | None:
+    """The axis along which an input is dense, if each element of a line has its own cache line."""
+    for number, stride in enumerate(inner.strides):
+        near = min(outer, key=lambda axis: abs(axis.strides[number]) or math.inf)
+        if abs(stride) >= CACHE_LINE > abs(near.strides[number]) > 0:
+            return near
+    return None

@@ -1,0 +1,1 @@
+"""Pooling kernels for windows that are contiguous in memory."""

@@ -1,0 +1,1 @@
+"""Pooling kernels that reduce one axis at a time."""

@@ -1,0 +1,1 @@
+"""Pooling kernels that unroll a whole small window."""

@@ -1,0 +1,1 @@
+"""The arithmetic of pooling, on values of any lane count, for the CPU and the GPU."""

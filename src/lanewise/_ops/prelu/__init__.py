@@ -1,0 +1,1 @@
+"""`prelu` and its gradient."""
