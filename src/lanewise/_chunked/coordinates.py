@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from lanewise._core.arrays import Array
+from lanewise._arrays.host import Array
+from lanewise._chunked import times
 from lanewise._core.geometry import Windows
 
 
@@ -33,7 +34,38 @@ def pooled(coords: Any, windows: Mapping[Hashable, Windows]) -> Any:
     return without(coords, set(windows)).assign(changed)
 
 
+def regular(pooled: Any, original: Any, factors: Mapping[Hashable, int]) -> Any:
+    """Puts coordinates that were evenly spaced back on their grid, after pooling by `factors`."""
+    changed = {}
+    for name, variable in original.variables.items():
+        factor = factors.get(variable.dims[0], 1) if variable.ndim == 1 else 1
+        if factor == 1 or variable.size < 2 or not isinstance(variable.dtype, np.dtype):
+            continue
+        if (origin := times.calendar_origin(variable)) is not None:
+            variable = times.since(origin, variable)
+        dtype = variable.dtype
+        if dtype.kind in "iufmM" and (step := _even_step(values := variable.values)) is not None:
+            halves = (2 * np.arange(pooled[name].size) + 1) * factor - 1
+            middles = values[0] + (halves * step // 2 if dtype.kind in "mM" else halves * step / 2)
+            middles = middles.astype(dtype if dtype.kind in "fmM" else np.float64)
+            even = xr.Variable(variable.dims, middles, variable.attrs)
+            changed[name] = even if origin is None else times.after(origin, even)
+    return pooled.assign(changed)
+
+
+def _even_step(values: Array) -> Any:
+    """None unless they are evenly spaced: times exactly, and numbers to their rounding."""
+    if values.dtype.kind in "mM":
+        return values[1] - values[0] if (np.diff(values) == values[1] - values[0]).all() else None
+    wide, epsilon = values.astype(np.float64), np.finfo(np.result_type(values, 1.0)).eps
+    grid, step = np.linspace(wide[0], wide[-1], len(wide), retstep=True)
+    tolerance = max(4 * float(epsilon) * abs(wide).max(), 1e-6 * abs(step))
+    return step if (abs(wide - grid) <= tolerance).all() else None
+
+
 def _pool(variable: Any, dim: Hashable, windows: Windows) -> Any:
+    if (origin := times.calendar_origin(variable)) is not None:
+        return times.after(origin, _pool(times.since(origin, variable), dim, windows))
     first, counts = _taps(windows)
     is_averaged = isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "iufmM"
     if not is_averaged or (counts == 1).all():

@@ -10,11 +10,12 @@ from typing import Any, TypeAlias
 import dask
 from dask.utils import parse_bytes
 
+from lanewise._core.counting import ceil_div
 from lanewise._core.geometry import Windows
 from lanewise._core.layout import shape_of
 from lanewise._core.operation import Operation
-from lanewise._core.pooling import Pooling
-from lanewise._core.spreading import Spreading
+from lanewise._ops.pool.operation import Pooling
+from lanewise._ops.pool_grad.operation import AvgPoolGrad
 
 Edges: TypeAlias = list[int]  # Along one axis: where each chunk starts, and where the last stops.
 
@@ -53,16 +54,25 @@ def between(start: int, stop: int, edges: Iterable[int], least: int = 1) -> Edge
     return [*kept, stop]
 
 
+def finest_grid(shape: Sequence[int], arrays: Sequence[Any]) -> list[Edges]:
+    """Cuts each axis of a result as `finest` does, with no empty chunk."""
+    return [between(0, length, finest(arrays, axis)) for axis, length in enumerate(shape)]
+
+
 def following(operation: Operation, arrays: Sequence[Any]) -> list[Edges]:
     """An output chunk for each input chunk, unless that would be mostly halo."""
     result = []
     for axis, length in enumerate(operation.shape):
         edges = [] if axis in operation.whole_axes else finest(arrays, axis)
-        if isinstance(operation, Pooling):
-            edges = [_windows_before(operation.windows[axis], edge) for edge in edges]
-        elif isinstance(operation, Spreading):
-            edges = [_cells_before(operation.windows[axis], edge) for edge in edges]
-        result.append(between(0, length, edges, max(operation.least_tile(axis) // 4, 1)))
+        least = max(operation.least_tile(axis) // 4, 1)
+        if isinstance(operation, Pooling | AvgPoolGrad) and edges:
+            windows, pools = operation.windows[axis], isinstance(operation, Pooling)
+            if chunk := _regular_chunk(edges, windows, pools):
+                result.append(regular(length, chunk * ceil_div(least, chunk)))
+                continue
+            if length != edges[-1] or windows.step != windows.scale:
+                edges = [(_windows_before if pools else _cells_before)(windows, e) for e in edges]
+        result.append(between(0, length, edges, least))
     return result
 
 
@@ -112,6 +122,16 @@ def _no_longer_than(most: int, edges: Edges) -> Edges:
         count = -(-(stop - start) // most) if stop > start else 1
         result += (start + (stop - start) * piece // count for piece in range(1, count + 1))
     return result
+
+
+def _regular_chunk(edges: Edges, windows: Windows, pools: bool) -> int:
+    """The result's chunk, if equal chunks can give equal ones, which Zarr needs. Otherwise 0."""
+    chunk = edges[1]
+    if windows.scale != 1 or len(edges) < 3 or edges != regular(edges[-1], chunk):
+        return 0
+    if not pools:
+        return chunk * windows.step
+    return 0 if chunk % windows.step else chunk // windows.step
 
 
 def _windows_before(windows: Windows, cell: int) -> int:

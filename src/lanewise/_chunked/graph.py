@@ -7,7 +7,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import dask.array as da
 import numpy as np
@@ -15,15 +15,16 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
+from lanewise._arrays.host import element_type
 from lanewise._chunked import edges, tasks
 from lanewise._chunked.edges import Edges
 from lanewise._chunked.tasks import Cover, Covers, Part
-from lanewise._core.arrays import element_type
 from lanewise._core.dtypes import DType
-from lanewise._core.layout import Region, whole
+from lanewise._core.layout import whole
 from lanewise._core.operation import Operation
 
 Place: TypeAlias = tuple[int, ...]  # A chunk's number along each axis.
+Side = TypeVar("Side")
 _CUT_FROM_BYTES = 256 << 10  # A smaller chunk costs less to hold or send than a task does to run.
 
 
@@ -41,11 +42,10 @@ class Source:
     def cover(self, axis: int, cells: slice) -> Cover:
         along = self._edges[axis]
         first, last = bisect.bisect(along, cells.start) - 1, bisect.bisect_left(along, cells.stop)
+        chunks = enumerate(itertools.pairwise(along[first : last + 1]), first)
         parts = (
             Part(chunk, max(cells.start - start, 0), min(cells.stop, stop) - start, stop - start)
-            for chunk, (start, stop) in enumerate(
-                itertools.pairwise(along[first : last + 1]), first
-            )
+            for chunk, (start, stop) in chunks
         )
         return tuple(part for part in parts if part.stop > part.start)
 
@@ -105,20 +105,18 @@ class Graph:
         return _array(self._layers(), self.name, grid, dtype)
 
     def results(self, operation: Operation, grid: Sequence[Edges]) -> Any:
-        """As `array`, but tasks that return pairs give two arrays."""
-        if operation.returns != "pair":
+        """As `array`, but tasks that return tuples give several arrays."""
+        if operation.returns == "array":
             return self.array(grid, operation.outputs[0].dtype)
         pairs, results = self._layers(), []
-        for number, step in enumerate(("values", "indices")):
-            name = self.name_of(step)
-            keys = ((name, *place) for place, _ in regions(list(map(edges.sides, grid))))
-            picks = {
-                key: Task(key, operator.getitem, TaskRef((self.name, *key[1:])), number)
-                for key in keys
-            }
-            layers = HighLevelGraph(
-                {**pairs.layers, name: picks}, {**pairs.dependencies, name: {self.name}}
-            )
+        for number in range(len(operation.outputs)):
+            name = self.name_of(f"result{number}")
+            picks = {}
+            for place, _ in regions(list(map(edges.sides, grid))):
+                key, pair = (name, *place), TaskRef((self.name, *place))
+                picks[key] = Task(key, operator.getitem, pair, number)
+            needs = {**pairs.dependencies, name: {self.name}}
+            layers = HighLevelGraph({**pairs.layers, name: picks}, needs)
             results.append(_array(layers, name, grid, operation.outputs[number].dtype))
         return tuple(results)
 
@@ -126,7 +124,8 @@ class Graph:
         return HighLevelGraph.from_collections(self.name, self._tasks, dependencies=self._arrays)
 
 
-def regions(grid: Sequence[Sequence[slice]]) -> Iterator[tuple[Place, Region]]:
+def regions(grid: Sequence[Sequence[Side]]) -> Iterator[tuple[Place, tuple[Side, ...]]]:
+    """Each chunk's place, with its entry of the grid for each axis."""
     places = itertools.product(*(range(len(sides)) for sides in grid))
     return zip(places, itertools.product(*grid), strict=True)
 
@@ -146,14 +145,10 @@ def regroup(array: Any, grid: Sequence[Edges]) -> Any:
         return array
     source = Source(array)
     graph = Graph("regroup", [source], grid)
-    by_axis = [
-        [source.cover(axis, side) for side in edges.sides(along)] for axis, along in enumerate(grid)
-    ]
-    places = itertools.product(*(range(len(along)) for along in by_axis))
-    for place, covers in zip(places, itertools.product(*by_axis), strict=True):
-        graph.add(
-            (graph.name, *place), tasks.join, covers, source.dtype, *graph.read(source, covers)
-        )
+    sides = enumerate(map(edges.sides, grid))
+    for place, covers in regions([[source.cover(axis, s) for s in along] for axis, along in sides]):
+        chunks = graph.read(source, covers)
+        graph.add((graph.name, *place), tasks.join, covers, source.dtype, *chunks)
     return graph.array(grid, source.dtype)
 
 
@@ -164,7 +159,5 @@ def _array(layers: Any, name: str, grid: Sequence[Edges], dtype: DType) -> Any:
 
 def _is_worth_cutting(parts: Sequence[Part], dtype: DType) -> bool:
     cells = math.prod([part.chunk_length for part in parts])
-    return (
-        cells * dtype.itemsize >= _CUT_FROM_BYTES
-        and 2 * math.prod([part.stop - part.start for part in parts]) <= cells
-    )
+    kept = math.prod([part.stop - part.start for part in parts])
+    return cells * dtype.itemsize >= _CUT_FROM_BYTES and 2 * kept <= cells

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, TypeGuard
+from typing import Any
 
-import numpy as np
+from lanewise._core.checks import is_sequence
 
 # The arguments with an entry for each pooled axis, and the entry for one that a dict leaves out.
-_PER_AXIS = {"size": 1, "factor": 1, "output_size": None, "stride": 1, "padding": 0, "dilation": 1}
+_PER_AXIS = {
+    "size": 1,
+    "factor": 1,
+    "output_size": None,
+    "stride": 1,
+    "padding": 0,
+    "dilation": 1,
+    "padding_mode": None,
+}
 _NAMING_AXES = ("size", "factor", "output_size")
 
 
@@ -30,7 +38,7 @@ def numbered(keywords: Mapping[str, Any], sizes: Mapping[Hashable, int]) -> dict
         given = {position(dim, "shape"): length for dim, length in shape.items()}
         result["shape"] = tuple(given.get(axis, sizes[dim]) for axis, dim in enumerate(dims))
     if (axes := keywords.get("axes")) is not None:
-        result["axes"] = [number(a, "axes") for a in (axes if _is_sequence(axes) else [axes])]
+        result["axes"] = [number(a, "axes") for a in (axes if is_sequence(axes) else [axes])]
 
     dicts = [name for name in _PER_AXIS if isinstance(keywords.get(name), Mapping)]
     if dicts and keywords["layout"] is not None:
@@ -56,11 +64,17 @@ def for_variable(
     keywords: Mapping[str, Any], sizes: Mapping[Hashable, int], dims: Sequence[Hashable]
 ) -> dict[str, Any]:
     """A Dataset's arguments for one variable, which may have only some of the pooled dimensions."""
+    if "axis" in keywords:
+        if not isinstance(dim := keywords["axis"], str) or dim not in sizes:
+            raise ValueError(
+                f"axis={dim!r} must name one of a Dataset's dimensions, {tuple(sizes)}"
+            )
+        return {**keywords, "axis": dims.index(dim) if dim in dims else None}
     if "axes" not in keywords:
         return dict(keywords)
     naming = next((keywords[n] for n in _NAMING_AXES if isinstance(keywords.get(n), Mapping)), None)
     axes: Any = naming if keywords["axes"] is None else keywords["axes"]
-    pooled = list(axes) if _is_sequence(axes) or isinstance(axes, Mapping) else [axes]
+    pooled = list(axes) if is_sequence(axes) or isinstance(axes, Mapping) else [axes]
     if not (pooled and all(isinstance(dim, str) for dim in pooled)):
         raise ValueError(
             f"axes={keywords['axes']!r}, but a Dataset's dimensions {tuple(sizes)} have no order; "
@@ -69,7 +83,7 @@ def for_variable(
     result = numbered(keywords, sizes)
     present = [number for number, dim in enumerate(pooled) if dim in dims]
     for name in _PER_AXIS:
-        if _is_sequence(entries := result.get(name, ())) and name in result:
+        if is_sequence(entries := result.get(name, ())) and name in result:
             if len(entries) != len(pooled):
                 raise ValueError(f"{name}={entries!r} must have one entry for each of {pooled}")
             result[name] = [entries[number] for number in present]
@@ -78,13 +92,7 @@ def for_variable(
 
 def _defaults(name: str, keywords: Mapping[str, Any], count: int) -> Sequence[Any]:
     default: Any = keywords["size"] if name == "stride" else _PER_AXIS[name]
-    return default if _is_sequence(default) and len(default) == count else [default] * count
-
-
-def _is_sequence(value: Any) -> TypeGuard[Sequence[Any]]:
-    return isinstance(value, tuple | list | range) or (
-        isinstance(value, np.ndarray) and value.ndim > 0
-    )
+    return default if is_sequence(default) and len(default) == count else [default] * count
 
 
 def _unknown(name: str, value: Any, dim: Hashable, reason: str) -> ValueError:

@@ -17,7 +17,7 @@ from lanewise._chunked.graph import Graph, Source, regions
 from lanewise._chunked.tasks import Covers
 from lanewise._core.geometry import bins
 from lanewise._core.layout import Region
-from lanewise._core.pooling import Pooling
+from lanewise._ops.pool.operation import Pooling
 
 GATHERED_BYTES = 16 << 20  # A task may always join so much, or a few chunks, and pool it at once.
 _GATHERED_CHUNKS = _FAN_IN = 4
@@ -33,7 +33,7 @@ def spanned_axes(pooling: Pooling, array: Any, grid: Sequence[Edges]) -> list[in
     if (
         gathered <= max(_GATHERED_CHUNKS * edges.chunk_bytes(array), GATHERED_BYTES)
         or any(w.is_empty(w.total - 1) for w in windows)
-        or not reducers.for_statistic(pooling.statistic)
+        or not reducers.for_statistic(pooling.options)
     ):
         return []
     return [
@@ -49,7 +49,7 @@ def spanned_axes(pooling: Pooling, array: Any, grid: Sequence[Edges]) -> list[in
 def pool(pooling: Pooling, array: Any, grid: Sequence[Edges], spanned: Sequence[int]) -> Any:
     """Along the spanned axes, each window is a chunk of the result."""
     grid = [edges.regular(e[-1], 1) if axis in spanned else e for axis, e in enumerate(grid)]
-    source, reducer = Source(array), reducers.for_statistic(pooling.statistic)
+    source, reducer = Source(array), reducers.for_statistic(pooling.options)
     graph = Graph(pooling.name, [source], pooling, grid, spanned)
     assert reducer
     for place, region in regions(list(map(edges.sides, grid))):
@@ -63,14 +63,9 @@ def pool(pooling: Pooling, array: Any, grid: Sequence[Edges], spanned: Sequence[
             states.append(graph.add(key, _reduce, reducer, pooling, region, starts, share, *chunks))
         depth = 0
         while len(states) > _FAN_IN:
-            states = [
-                graph.add(
-                    (graph.name_of("combine"), *place, depth, first),
-                    reducer.merge,
-                    *states[first : first + _FAN_IN],
-                )
-                for first in range(0, len(states), _FAN_IN)
-            ]
+            key = (graph.name_of("combine"), *place, depth)
+            groups = ((at, states[at : at + _FAN_IN]) for at in range(0, len(states), _FAN_IN))
+            states = [graph.add((*key, at), reducer.merge, *group) for at, group in groups]
             depth += 1
         graph.add((graph.name, *place), reducer.result, pooling, region, *states)
     return graph.results(pooling, grid)

@@ -6,22 +6,19 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from lanewise._core import arrays
-from lanewise._core.arrays import Array
+from lanewise._arrays import host
+from lanewise._arrays.host import Array
+from lanewise._chunked import edges
 from lanewise._core.dtypes import DType
-from lanewise._core.geometry import Windows
 from lanewise._core.layout import Region, dense, shape_of
 from lanewise._core.operation import Operation
-from lanewise._core.pooling import Pooling
-from lanewise._core.target import Target
-from lanewise._plan.executable import Bound
-from lanewise._plan.registry import Request, Runner
-from lanewise._runtime.host import current_target
+from lanewise._dispatch.binding import program_for
+from lanewise._runtime import launcher
+from lanewise._runtime.launcher import Runner
 
 
 class Part(NamedTuple):
@@ -45,35 +42,24 @@ def compute(operation: Operation, region: Region, reads: Sequence[Covers], *chun
         for covers, layout in zip(reads, operation.inputs, strict=True)
     ]
     results = run(operation, region, inputs)
-    return tuple(results) if operation.returns == "pair" else results[0]
+    return results[0] if operation.returns == "array" else tuple(results)
 
 
 def run(operation: Operation, region: Region, inputs: Sequence[Array]) -> list[Array]:
     """`Plan.restrict(region).run(*inputs)`, on this thread: Dask has one for each core already."""
-    part = operation.restrict(region, [arrays.layout_of(x, "a chunk") for x in inputs])
-    if isinstance(part, Pooling):
-        part = replace(part, windows=tuple(map(_anywhere, part.windows)))
-    results = [arrays.allocate(layout) for layout in part.outputs]
-    _runner(part, repr(part), current_target())(*inputs, *results)
+    part = operation.restrict(region, [host.layout_of(x, "a chunk") for x in inputs]).canonical()
+    results = [host.allocate(layout) for layout in part.outputs]
+    _runner(part, repr(part))(*inputs, *results)
     return results
 
 
 @functools.lru_cache(maxsize=256)
-def _runner(part: Operation, spelling: str, target: Target) -> Runner:
+def _runner(part: Operation, spelling: str) -> Runner:
     """Choosing a kernel holds the GIL for about as long as a chunk takes to pool.
 
     `spelling` tells apart arguments that compare equal, such as 0.0 and -0.0.
     """
-    return Bound(Request(part, part.outputs, target, alone=True)).run
-
-
-def _anywhere(windows: Windows) -> Windows:
-    """Forgets the array's ends where no tap reaches them, so that inner chunks are all alike."""
-    first, last = min(windows.start(0), 0), max(windows.stop(windows.total - 1), windows.length)
-    return windows._replace(
-        counted_start=max(windows.counted_start, first),
-        counted_stop=min(windows.counted_stop, last),
-    )
+    return launcher.load(program_for(part), single_thread=True)
 
 
 def join(covers: Covers, dtype: DType, *chunks: Any) -> Array:
@@ -91,12 +77,9 @@ def _join(covers: Covers, dtype: DType, chunks: Iterator[Any]) -> Array:
         return views[0]
     lengths = [[part.stop - part.start for part in cover] for cover in covers]
     largest = max(views, key=lambda view: math.prod(view.shape), default=None)
-    order = range(len(covers)) if largest is None else arrays.layout_of(largest, "a chunk").order
-    joined = arrays.allocate(dense([sum(along) for along in lengths], dtype, order))
-    sides = (
-        itertools.starmap(slice, itertools.pairwise(itertools.accumulate(along, initial=0)))
-        for along in lengths
-    )
+    order = range(len(covers)) if largest is None else host.layout_of(largest, "a chunk").order
+    joined = host.allocate(dense([sum(along) for along in lengths], dtype, order))
+    sides = (edges.sides(edges.of_lengths(along)) for along in lengths)
     for view, place in zip(views, itertools.product(*sides), strict=True):
         np.copyto(joined[place], view)
     return joined
@@ -104,7 +87,7 @@ def _join(covers: Covers, dtype: DType, chunks: Iterator[Any]) -> Array:
 
 def _view(parts: Sequence[Part], dtype: DType, chunk: Any) -> Array:
     """Takes the whole chunk, or what `cut` has left of it."""
-    array = arrays.view(chunk, "a chunk")[0]
+    array = host.view(chunk, "a chunk")[0]
     region = tuple(slice(part.start, part.stop) for part in parts)
     declared = tuple(part.chunk_length for part in parts)
     if array.dtype.name != dtype.name or array.shape not in (declared, shape_of(region)):
@@ -112,4 +95,4 @@ def _view(parts: Sequence[Part], dtype: DType, chunk: Any) -> Array:
             f"a chunk has shape {array.shape} and dtype {array.dtype}, but its Dask array declares "
             f"{declared} and {dtype}; correct the chunks= or dtype= of the step that made it"
         )
-    return arrays.crop(array, region) if array.shape == declared else array
+    return host.crop(array, region) if array.shape == declared else array

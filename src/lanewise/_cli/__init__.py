@@ -5,7 +5,19 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-_EXTRAS = ("click", "rich", "PIL", "tifffile", "imagecodecs", "zarr", "dask", "distributed")
+_CLI = (
+    "click",
+    "rich",
+    "PIL",
+    "tifffile",
+    "imagecodecs",
+    "zarr",
+    "numcodecs",
+    "zstandard",
+    "dask",
+    "distributed",
+)
+_EXTRAS = dict.fromkeys(_CLI, "cli") | {"rasterio": "geo", "s3fs": "s3"}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -19,5 +31,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise
         sys.exit(
             f"Error: this command needs {package}; "
-            'install it with: pip install ".[cli]" (in the lanewise checkout)'
+            f'install it with: pip install ".[{_EXTRAS[package]}]" (in the lanewise checkout)'
         )

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from lanewise._cli.image import Axis, Description
-from lanewise._ops import checks
+from lanewise._core import checks
+from lanewise._files.image import Axis, Description
 
 
 class Choice(NamedTuple):

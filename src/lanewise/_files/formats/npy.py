@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from lanewise._cli.cells import Cells, Rearranged, Shape
-from lanewise._cli.formats.raw import Raw
-from lanewise._cli.image import Description, Image
+from lanewise._files.cells import Cells, Rearranged, Shape
+from lanewise._files.formats.raw import Raw
+from lanewise._files.image import Description, Image, Written
 
 
 def read(path: Path) -> Image:
@@ -35,17 +35,17 @@ def read(path: Path) -> Image:
 
 
 @contextlib.contextmanager
-def create(path: Path, described: Description, block: Shape) -> Iterator[Cells]:
+def create(path: Path, described: Description) -> Iterator[Written]:
     shape, dtype, is_fortran = described.shape, described.dtype, described.extras.get("fortran")
     header = {"descr": dtype.str, "fortran_order": bool(is_fortran), "shape": shape}
     with path.open("xb") as file:
         npy.write_array_header_1_0(file, header)
         offset = file.tell()
         file.truncate(offset + math.prod(shape) * dtype.itemsize)
-    yield _cells(path, offset, shape, dtype, bool(is_fortran))
+    yield Written(_cells(path, offset, shape, dtype, bool(is_fortran)), set())
 
 
 def _cells(path: Path, offset: int, shape: Shape, dtype: np.dtype[Any], is_fortran: bool) -> Cells:
     if is_fortran:
-        return Rearranged.of(Raw.of(path, offset, shape[::-1], dtype), range(len(shape))[::-1])
-    return Raw.of(path, offset, shape, dtype)
+        return Rearranged(Raw(path, offset, shape[::-1], dtype), range(len(shape))[::-1])
+    return Raw(path, offset, shape, dtype)

@@ -1,4 +1,8 @@
-"""The cells of a TIFF, read by the strips or tiles that a region needs."""
+"""The cells of a TIFF, read by the strips or tiles that a region needs.
+
+tifffile parses and decodes. Its Zarr store cannot serve: it does not pickle for a cluster, and
+gives 0 for LERC's NaN and for absent tiles of some no-data values.
+"""
 
 from __future__ import annotations
 
@@ -11,18 +15,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 import imagecodecs
 import numpy as np
 import tifffile
 
-from lanewise._cli.blocks import counts
-from lanewise._cli.cells import Block, Cells, InMemory, Rearranged, Shape
-from lanewise._cli.errors import require_length
-from lanewise._cli.formats.raw import Raw
-from lanewise._core.layout import Region, intersection, shape_of, within
+from lanewise._core.layout import Region, shape_of
+from lanewise._files import stopping
+from lanewise._files.blocks import counts, touched
+from lanewise._files.cells import Block, Cells, InMemory, Rearranged, Shape
+from lanewise._files.errors import require_length
+from lanewise._files.formats.raw import Raw
 
 _PREVIEWS = ("thumbnail", "label", "macro", "overview")
+# A private tag of an unknown type is common, and harmless. Missing files get a message of our own.
+_NO_FAULTS = ("invalid data type", "OME series failed to read")
 _PAGE_AXES = 5  # tifffile's: separate samples, depth, rows, columns, interleaved samples.
 
 
@@ -66,9 +74,9 @@ def opened(path: Path) -> Iterator[Any]:
     faults: list[str] = []
 
     def note(record: logging.LogRecord) -> bool:
-        # A private tag of an unknown type is common, and harmless.
-        if record.levelno >= logging.ERROR and "invalid data type" not in record.getMessage():
-            faults.append(record.getMessage())
+        message = record.getMessage()
+        if record.levelno >= logging.ERROR and not any(text in message for text in _NO_FAULTS):
+            faults.append(message)
         return False
 
     def require_sound() -> None:
@@ -80,15 +88,45 @@ def opened(path: Path) -> Iterator[Any]:
         cleanup.callback(logging.getLogger("tifffile").removeFilter, note)
         try:
             file = cleanup.enter_context(tifffile.TiffFile(path))
+            if companion := companion_of(file):
+                file = cleanup.enter_context(tifffile.TiffFile(path, omexml=companion[1]))
             if not (file.series and len(file.pages)):  # Counting them follows their whole chain.
                 faults.append("it has no image")
-        except (OSError, MemoryError):
+            elif _lacks_imagej_planes(file):
+                faults.append("ImageJ's header counts more planes than it has")
+        except (OSError, MemoryError, _NoCompanion):
             raise
         except Exception as error:
             faults.append(str(error))
         require_sound()
         yield file
         require_sound()  # Some pages are parsed only when they are used.
+
+
+class _NoCompanion(ValueError):
+    pass
+
+
+def companion_of(file: Any) -> tuple[Path, str] | None:
+    """The file that holds the OME-XML of a TIFF that has only cells, and that XML."""
+    if not (file.is_ome and "BinaryOnly" in file.ome_metadata):
+        return None
+    stub = tifffile.xml2dict(file.ome_metadata)["OME"].get("BinaryOnly")
+    if not stub:
+        return None
+    path = Path(file.filehandle.path).with_name(Path(str(stub["MetadataFile"])).name)
+    if not path.is_file():
+        raise _NoCompanion(f"it is a part of an image, whose description {path.name} is missing")
+    if path.suffix.lower() in (".ome", ".xml"):
+        return path, ElementTree.tostring(ElementTree.parse(path).getroot(), "unicode")
+    with tifffile.TiffFile(path) as master:
+        return path, master.ome_metadata
+
+
+def _lacks_imagej_planes(file: Any) -> bool:
+    """A large stack has one page, and its other planes follow. tifffile falls back on the page."""
+    first, planes = file.series[0], (file.imagej_metadata or {}).get("images", 1)
+    return bool(first.kind == "generic" and first.keyframe.is_final and planes > len(file.pages))
 
 
 def chosen(file: Any, series: int | None) -> Stack:
@@ -117,7 +155,7 @@ def cells_of(path: Path, stack: Stack, series: int | None) -> Cells:
     if len(stack.parts) == 1 and first.dataoffset is not None and first.transform is None:
         holder = stack.page.parent
         dtype = first.dtype.newbyteorder(holder.byteorder)
-        return Raw.of(Path(holder.filehandle.path), first.dataoffset, shape, dtype)
+        return Raw(Path(holder.filehandle.path), first.dataoffset, shape, dtype)
     pages = _pages(stack)
     for holder, group in itertools.groupby(pages, lambda page: page.path):
         ends = (sum(pair) for p in group for pair in zip(p.offsets, p.lengths, strict=True))
@@ -126,11 +164,11 @@ def cells_of(path: Path, stack: Stack, series: int | None) -> Cells:
     stored = (*leading, *stack.page.shaped)
     long_axes = [axis for axis, length in enumerate(stored) if length > 1]
     if [stored[axis] for axis in long_axes] != [n for n in shape if n > 1] or first.transform:
-        return InMemory.of(np.stack([part.asarray() for part in stack.parts]).reshape(shape))
+        return InMemory(np.stack([part.asarray() for part in stack.parts]).reshape(shape))
     grain = (1,) * len(leading) + _segment(stack.page)
     segments = _Segments(stored, first.dtype, grain, path, series, path.stat().st_mtime_ns)
     _pages_of(path, series, segments.version)  # Now, and not on every thread at once.
-    return Rearranged.of(segments, [long_axes.pop(0) if n > 1 else None for n in shape])
+    return Rearranged(segments, [long_axes.pop(0) if n > 1 else None for n in shape])
 
 
 @dataclass
@@ -152,21 +190,16 @@ class _Segments(Cells):
 
 def _fill(block: Block, region: Region, page: _Page) -> None:
     grid = counts(page.shape, page.segment)
-    sides = zip(region, page.segment, strict=True)
     with open(page.path, "rb") as file:
-        for position in itertools.product(
-            *(range(s.start // n, -(-s.stop // n)) for s, n in sides)
-        ):
+        for position, in_segment, in_block in touched(region, page.segment):
+            stopping.check()
             index = int(np.ravel_multi_index(position, grid))
-            pairs = zip(position, page.segment, strict=True)
-            covered = tuple(slice(i * n, (i + 1) * n) for i, n in pairs)
-            shared = intersection(covered, region)
             if page.offsets[index] and page.lengths[index]:
                 file.seek(page.offsets[index])
                 decoded = page.decode(file.read(page.lengths[index]), index)[0]
-                block[within(shared, region)] = decoded[np.newaxis][within(shared, covered)]
+                block[in_block] = decoded[np.newaxis][in_segment]
             else:
-                block[within(shared, region)] = page.missing
+                block[in_block] = page.missing
 
 
 @functools.lru_cache(maxsize=1)
@@ -188,7 +221,7 @@ def _pages(stack: Stack) -> list[_Page]:
         if key.compression == tifffile.COMPRESSION.LERC and key.dtype.kind == "f":
             decode = functools.partial(_decode_lerc, decode)
         place = (page.parent.filehandle.path, page.dataoffsets, page.databytecounts)
-        pages.append(_Page(*place, key.shaped, _segment(key), decode, _no_data(key)))
+        pages.append(_Page(*place, key.shaped, _segment(key), decode, _missing(key)))
     return pages
 
 
@@ -203,7 +236,7 @@ def _decode_lerc(decode: Any, content: bytes, index: int) -> Any:
     return (np.atleast_3d(cells)[np.newaxis],)
 
 
-def _no_data(page: Any) -> Any:
+def _missing(page: Any) -> Any:
     """tifffile gives 0 for such common values as the lowest float32, or 32767 in int16."""
     if (text := page.tags.valueof("GDAL_NODATA")) and page.dtype.kind != "b":
         with contextlib.suppress(ValueError, OverflowError):

@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterator
 
 
-class CommandError(Exception):
-    """Its message is ready to print."""
+class FileError(Exception):
+    """Its message is ready to print. Its cause is the error that it tells of."""
 
 
 @contextlib.contextmanager
@@ -16,10 +16,10 @@ def blaming(subject: str | os.PathLike[str], action: str) -> Iterator[None]:
     """Names the file in any failure. Given a damaged one, decoders raise every kind of error."""
     try:
         yield
-    except (CommandError, ModuleNotFoundError):
+    except (FileError, ModuleNotFoundError):
         raise
     except Exception as error:
-        raise CommandError(f"cannot {action} {subject}: {cause(error)}") from error
+        raise FileError(f"cannot {action} {subject}: {cause(error)}") from error
 
 
 def cause(error: BaseException) -> str:

@@ -9,7 +9,7 @@ _SPELLINGS = {
     "micrometer": ("µm", "\N{GREEK SMALL LETTER MU}m", "\\u00B5m", "um", "micron", "microns"),
     "millimeter": ("mm",),
     "centimeter": ("cm",),
-    "meter": ("m",),
+    "meter": ("m", "metre", "metres", "meters"),
     "kilometer": ("km",),
     "inch": ("in", "inches"),
     "foot": ("ft",),
@@ -21,6 +21,17 @@ _SPELLINGS = {
     "hour": ("h", "hr"),
     "day": ("d",),
 }
+
+
+_METRES = {
+    "angstrom": 1e-10, "picometer": 1e-12, "nanometer": 1e-9, "micrometer": 1e-6,
+    "millimeter": 1e-3, "centimeter": 1e-2, "meter": 1.0, "kilometer": 1e3, "inch": 0.0254,
+    "foot": 0.3048,
+}  # fmt: skip
+
+
+def metres_in(unit: str | None) -> float | None:
+    return _METRES.get(name_of(unit) or "")
 
 
 def name_of(spelling: str | None) -> str | None:

@@ -5,33 +5,36 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lanewise._cli.cells import Block, Cells, Shape
-from lanewise._cli.errors import require_length
 from lanewise._core.layout import Region, shape_of
+from lanewise._files import blocks
+from lanewise._files.cells import Block, Cells, Shape
+from lanewise._files.errors import require_length
 
-_RUN_BYTES = 4096  # The shortest stretch of the file that is worth a system call.
+RUN_BYTES = 4096  # The shortest stretch of the file that is worth a system call.
 
 
-@dataclass
 class Raw(Cells):
     """It is never mapped: mapped pages stay resident, and a disk error in one kills the process."""
 
-    path: Path
-    offset: int
+    def __init__(self, path: Path, offset: int, shape: Shape, dtype: np.dtype[Any]) -> None:
+        require_length(path, offset + math.prod(shape) * dtype.itemsize)
+        super().__init__(shape, dtype, Raw.grain_of(shape, dtype))
+        self.path, self.offset = path, offset
 
     @staticmethod
-    def of(path: Path, offset: int, shape: Shape, dtype: np.dtype[Any]) -> Raw:
-        require_length(path, offset + math.prod(shape) * dtype.itemsize)
-        grain: list[int] = []
-        for length in reversed(shape):
-            grain.insert(0, max(min(length, _RUN_BYTES // dtype.itemsize // math.prod(grain)), 1))
-        return Raw(shape, dtype, tuple(grain), path, offset)
+    def created(path: Path, shape: Shape, dtype: np.dtype[Any]) -> Raw:
+        with path.open("xb") as file:
+            file.truncate(math.prod(shape) * dtype.itemsize)
+        return Raw(path, 0, shape, dtype)
+
+    @staticmethod
+    def grain_of(shape: Shape, dtype: np.dtype[Any]) -> Shape:
+        return blocks.run(shape, RUN_BYTES // dtype.itemsize)
 
     def read(self, region: Region) -> Block:
         block = np.empty(shape_of(region), self.dtype)
