@@ -8,10 +8,12 @@ from typing import Any
 import jax
 from jax.interpreters import batching
 
-from lanewise._core.pieces import Pieces
-from lanewise._ops import checks
+from lanewise._core import checks
+from lanewise._ops.concat.operation import Pieces
+from lanewise._ops.prelu.operation import Prelu
+from lanewise._ops.softmax.operation import Softmax
 from lanewise.jax._calls import StaticCall
-from lanewise.jax._primitive import apply
+from lanewise.jax._primitive import apply, resharded
 
 _SPACE_ARGUMENTS = ("index_space", "source", "target")
 
@@ -20,22 +22,28 @@ def batch(
     arrays: Sequence[Any], mapped_axes: Sequence[int | None], *, call: StaticCall
 ) -> tuple[list[Any], list[int]]:
     pairs = list(zip(arrays, mapped_axes, strict=True))
-    count = next(x.shape[axis] for x, axis in pairs if axis is not None)
-    stacked = [batching.bdim_at_front(x, axis, count) for x, axis in pairs]
+    mapped, axis = next((jax.typeof(x), axis) for x, axis in pairs if axis is not None)
+    count, mesh_axes = mapped.shape[axis], mapped.sharding.spec[axis]
+    stacked = [resharded(batching.bdim_at_front(x, axis, count)) for x, axis in pairs]
     examples = [jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in stacked]
     arguments = call.arguments
     if any(arguments.get(key, "plane") != "plane" for key in _SPACE_ARGUMENTS):
         # These spaces number the axes that are not pooled, and must not see a new one.
         results = jax.lax.map(lambda example: apply(call, *example), stacked)
+    elif isinstance(call.operation(*examples), Prelu):
+        *others, slope = stacked
+        padded = slope.reshape(count, *[1] * (others[0].ndim - slope.ndim), *slope.shape[1:])
+        first, *dslope = apply(call, *others, padded)
+        results = [first, *(each.reshape(slope.shape) for each in dslope)]
     else:
         results = apply(_with_leading_axis(call, examples, count), *stacked)
-    return results, [0] * len(results)
+    return [resharded(y, mesh_axes) for y in results], [0] * len(results)
 
 
 def _with_leading_axis(call: StaticCall, examples: Sequence[Any], count: int) -> StaticCall:
     operation, arguments = call.operation(*examples), call.arguments
-    if isinstance(operation, Pieces):
-        if operation.is_split:
+    if isinstance(operation, Pieces | Softmax):
+        if isinstance(operation, Pieces) and operation.is_split:
             call = call.changed(sizes=operation.lengths, parts=None, like=None)
         return call.changed(axis=operation.axis + 1)
     if "axes" not in arguments:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import json
 import numbers
 from collections.abc import Mapping, Sequence
@@ -13,12 +12,13 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from lanewise._core.arrays import element_type
+from lanewise._arrays.host import element_type
+from lanewise._core import checks
 from lanewise._core.dtypes import BY_NAME
 from lanewise._core.layout import dense
 from lanewise._core.operation import Operation
-from lanewise._ops import checks
-from lanewise._plan import calls
+from lanewise._dispatch import calls
+from lanewise._dispatch.operators import OPERATORS, prepare
 
 FORMAT_VERSION = 1
 Types: TypeAlias = tuple[tuple[tuple[int, ...], str], ...]  # Each array's shape and dtype.
@@ -33,12 +33,12 @@ class StaticCall:
     @classmethod
     def of(cls, name: str, arguments: Mapping[str, Any], has_64_bits: bool) -> StaticCall:
         """Arguments that are left out have their defaults."""
-        defaults = _defaults(name)
+        defaults = OPERATORS[name].defaults
         plain = {key: _plain(key, value) for key, value in (defaults | dict(arguments)).items()}
         return cls(name, json.dumps(plain), has_64_bits)
 
     def __repr__(self) -> str:
-        defaults = _defaults(self.name).items()
+        defaults = OPERATORS[self.name].defaults.items()
         given = (f"{k}={v!r}" for k, v in self.arguments.items() if (k, v) not in defaults)
         return f"{self.name}({', '.join(given)})"
 
@@ -49,13 +49,13 @@ class StaticCall:
     def changed(self, name: str | None = None, /, **changes: Any) -> StaticCall:
         """A call of this or another function, with those of these arguments that it takes."""
         name = name or self.name
-        taken = calls.OPERATORS[name].argument_names
+        taken = OPERATORS[name].argument_names
         kept = {key: value for key, value in self.arguments.items() if key in taken}
         return StaticCall.of(name, kept | changes, self.has_64_bits)
 
     def operation(self, *arrays: Any) -> Operation:
         """Checks the call. It needs only the arrays' shapes and dtypes."""
-        array_name = calls.OPERATORS[self.name].array_name
+        array_name = OPERATORS[self.name].array_name
         types = tuple(
             (checks.shape_of(x.shape, f"the shape of {name}"), element_type(x.dtype, name).name)
             for name, x in zip(map(array_name, range(len(arrays))), arrays, strict=True)
@@ -84,21 +84,12 @@ def described(description: str) -> Operation:
 @functools.lru_cache(maxsize=calls.CACHE_SIZE)
 def _operation(call: StaticCall, types: Types) -> Operation:
     layouts = tuple(dense(shape, BY_NAME[dtype], range(len(shape))) for shape, dtype in types)
-    describe = calls.OPERATORS[call.name].describe
-    return describe(calls.Call(call.name, layouts, call.has_64_bits), **call.arguments)
+    return prepare(call.name, layouts, call.arguments, call.has_64_bits)
 
 
 def _signature(operation: Operation) -> tuple[Types, ...]:
     sides = (operation.inputs, operation.outputs)
     return tuple(tuple((x.shape, x.dtype.name) for x in side) for side in sides)
-
-
-@functools.cache
-def _defaults(name: str) -> dict[str, Any]:
-    entry = calls.OPERATORS[name]
-    parameters = inspect.signature(entry.function).parameters
-    defaults = {key: parameters[key].default for key in entry.argument_names}
-    return {key: value for key, value in defaults.items() if value is not inspect.Parameter.empty}
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -11,17 +10,15 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import ad, batching
 
-from lanewise._core import arrays
-from lanewise._ops import checks
-from lanewise._ops.specs import shapes_of
-from lanewise._plan.calls import OPERATORS, Operator
+from lanewise._arrays import host
+from lanewise._dispatch.operators import OPERATORS, Operator
 from lanewise.jax import _batching, _tangents, _transposes
 from lanewise.jax._calls import StaticCall
-from lanewise.jax._primitive import apply, primitive
+from lanewise.jax._primitive import apply, primitive, sharded_as_inputs
 
 
 def _traceable(name: str, entry: Operator) -> Callable[..., Any]:
-    original = inspect.signature(entry.function)
+    original = entry.signature
     signature = original.replace(
         parameters=[parameter for key, parameter in original.parameters.items() if key != "out"]
     )
@@ -30,19 +27,12 @@ def _traceable(name: str, entry: Operator) -> Callable[..., Any]:
     def function(*positional: Any, **keywords: Any) -> Any:
         if keywords.pop("out", None) is not None:
             raise TypeError("out cannot be used, since JAX's arrays are immutable; use the result")
-        try:
-            arguments = signature.bind(*positional, **keywords).arguments
-        except TypeError as error:
-            raise TypeError(f"{name}: {error}") from None
-        given = [arguments.pop(key) for key in entry.array_names]
-        if name == "concat":
-            given = checks.pieces(given[0])
-        if arguments.get("like") is not None:
-            arguments["like"] = shapes_of(arguments["like"])
+        given, arguments = entry.separate(positional, keywords)
         inputs = [_as_jax(value, entry.array_name(number)) for number, value in enumerate(given)]
         call = StaticCall.of(name, arguments, jax.config.jax_enable_x64)
-        returns = call.operation(*inputs).returns
-        results = apply(call, *inputs)
+        operation = call.operation(*inputs)
+        results = [sharded_as_inputs(y, operation, inputs) for y in apply(call, *inputs)]
+        returns = operation.returns
         return results if returns == "list" else tuple(results) if returns == "pair" else results[0]
 
     function.__module__ = "lanewise.jax"
@@ -55,8 +45,8 @@ def _as_jax(value: Any, name: str) -> Any:
         return value
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
         return jnp.asarray(value)
-    array = arrays.view(value, name)[0]
-    dtype = arrays.element_type(array.dtype, name).to_numpy()
+    array = host.view(value, name)[0]
+    dtype = host.element_type(array.dtype, name).to_numpy()
     narrowed = jax.dtypes.canonicalize_dtype(dtype)
     # JAX would drop the high bits, and so turn a bad index into a good one.
     if dtype.kind in "iu" and narrowed != dtype:

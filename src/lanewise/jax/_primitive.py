@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -14,10 +15,11 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import mlir, xla
 
-from lanewise._core.indexed import Indexed
 from lanewise._core.operation import Operation
-from lanewise._plan.executable import Executable
-from lanewise._plan.native import native_steps
+from lanewise._dispatch.binding import program_for
+from lanewise._dispatch.executable import Executable
+from lanewise._ops.pool.operation import Pooling
+from lanewise._ops.unpool.operation import Indexed
 from lanewise._runtime.xla_programs import ProgramTable
 from lanewise.jax._calls import StaticCall, described
 
@@ -58,6 +60,31 @@ def _result_types(*inputs: Any, call: StaticCall) -> list[Any]:
     ]
 
 
+def sharded_as_inputs(y: Any, operation: Operation, inputs: Sequence[Any]) -> Any:
+    """Gives a result its inputs' explicit sharding, along each axis that still divides evenly."""
+    for x in map(jax.typeof, inputs):
+        spec, mesh = list(x.sharding.spec), x.sharding.mesh
+        if isinstance(operation, Pooling) and not operation.keepdims:
+            spec = [names for axis, names in enumerate(spec) if axis not in operation.axes]
+        if len(spec) == y.ndim and any(spec):
+            for axis, names in enumerate(spec):
+                if y.shape[axis] % math.prod(mesh.shape[name] for name in jax.tree.leaves(names)):
+                    spec[axis] = None
+            return jax.reshard(y, x.sharding.update(spec=jax.sharding.PartitionSpec(*spec)))
+    return y
+
+
+def sharded_like(cotangent: Any, x: Any) -> Any:
+    """Results are whole on every device, but a cotangent must have its primal's type."""
+    return jax.reshard(cotangent, x.sharding) if any(x.sharding.spec) else cotangent
+
+
+def resharded(x: Any, *spec: Any) -> Any:
+    """With this explicit sharding of its first axes, and none of the others."""
+    sharding = jax.typeof(x).sharding.update(spec=jax.sharding.PartitionSpec(*spec))
+    return jax.reshard(x, sharding) if any((*spec, *jax.typeof(x).sharding.spec)) else x
+
+
 def _run_eagerly(*arrays: Any, call: StaticCall) -> Any:
     operation = call.operation(*as_arrays(arrays))
     if not isinstance(operation, Indexed) or operation.skips_invalid:
@@ -90,7 +117,7 @@ def _on_host(operation: Operation, *arrays: Any) -> Any:
     return Executable(operation, None).run([np.asarray(x, order="C") for x in arrays])
 
 
-_programs = ProgramTable(lambda description: native_steps(described(description)))
+_programs = ProgramTable(lambda description: program_for(described(description)))
 jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(ctypes.c_void_p(_programs.handler)))
 primitive.def_abstract_eval(_result_types)
 primitive.def_impl(_run_eagerly)

@@ -11,13 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import ad
 
-from lanewise._core.activation import Activation
-from lanewise._core.indexed import Indexed
-from lanewise._core.pieces import Pieces
-from lanewise._core.pooling import Pooling
-from lanewise._core.spreading import Spreading
+from lanewise._ops.concat.operation import Pieces
+from lanewise._ops.elementwise.operation import Activation
+from lanewise._ops.pool.operation import Pooling
+from lanewise._ops.pool_grad.operation import AvgPoolGrad
+from lanewise._ops.prelu.operation import Prelu
+from lanewise._ops.softmax.operation import Softmax
+from lanewise._ops.unpool.operation import Indexed
 from lanewise.jax._calls import StaticCall
-from lanewise.jax._primitive import apply, as_arrays
+from lanewise.jax._formulas import transposed_gradient
+from lanewise.jax._primitive import apply, as_arrays, sharded_like
 
 
 def transpose(cotangents: Sequence[Any], *operands: Any, call: StaticCall) -> list[Any]:
@@ -27,21 +30,22 @@ def transpose(cotangents: Sequence[Any], *operands: Any, call: StaticCall) -> li
     operation, given = call.operation(*types), list(map(ad.instantiate_zeros, cotangents))
     if isinstance(operation, Pieces):
         results = _of_pieces(call, operation, given)
-    elif is_linear[0] and not any(is_linear[1:]):
-        results = [_of_first(call, operation, given[0], *types), *arrays[1:]]
-    else:
+    elif any(is_linear[1:]) or not is_linear[0]:
         raise _not_linear(call)
+    elif isinstance(operation, Softmax | Prelu) and call.name.endswith("_grad"):
+        results = [transposed_gradient(call, given, arrays[1:]), *arrays[1:]]
+    else:
+        results = [_of_first(call, operation, given[0], *types), *arrays[1:]]
     return [
-        _sharded_like(result, x) if linear else None
+        sharded_like(result, x) if linear else None
         for result, x, linear in zip(results, types, is_linear, strict=True)
     ]
 
 
 def _of_pieces(call: StaticCall, pieces: Pieces, cotangents: Sequence[Any]) -> list[Any]:
-    opposite = call.changed("concat") if pieces.is_split else call.changed("split")
-    if not pieces.is_split:
-        opposite = opposite.changed(sizes=pieces.lengths)
-    return apply(opposite, *cotangents)
+    if pieces.is_split:
+        return apply(call.changed("concat"), *cotangents)
+    return apply(call.changed("split", sizes=pieces.lengths), *cotangents)
 
 
 def _of_first(call: StaticCall, operation: Any, cotangent: Any, x: Any, *others: Any) -> Any:
@@ -49,7 +53,7 @@ def _of_first(call: StaticCall, operation: Any, cotangent: Any, x: Any, *others:
         return apply(call, cotangent, *others)[0]
     if isinstance(operation, Indexed) and others:
         return _of_indexed(call, operation, cotangent, x, *others)
-    if isinstance(operation, Spreading):
+    if isinstance(operation, AvgPoolGrad):
         if call.name == "avg_pool_grad":
             return apply(call.changed("avg_pool"), cotangent)[0]
         axes = operation.axes
@@ -62,16 +66,16 @@ def _of_first(call: StaticCall, operation: Any, cotangent: Any, x: Any, *others:
 
 
 def _of_sum(call: StaticCall, pooling: Pooling, cotangent: Any, x: Any) -> Any:
-    statistic = pooling.statistic
-    if statistic.kind not in ("sum", "avg") or statistic.omit_nan:
+    options = pooling.options
+    if options.kind not in ("sum", "avg") or options.omit_nan or options.min_count:
         raise _not_linear(call)
-    if statistic.is_adaptive:
+    if options.is_adaptive:
         spread = call.changed(
             "adaptive_avg_pool_grad", shape=x.shape, axes=pooling.axes, layout=None
         )
     else:
         spread = call.changed("avg_pool_grad", shape=x.shape)
-    if statistic.kind == "sum":
+    if options.kind == "sum":
         spread = spread.changed(divisor=1)
     with jax.numpy_dtype_promotion("standard"):
         wide = cotangent.astype(jnp.promote_types(cotangent.dtype, x.dtype))
@@ -101,11 +105,6 @@ def _places_in_plane(shape: tuple[int, ...], axes: Sequence[int]) -> Any:
 def with_pooled_axes(result: Any, pooling: Pooling) -> Any:
     """Undoes `keepdims=False`."""
     return result.reshape(pooling.restore_axes(result.shape, 1))
-
-
-def _sharded_like(cotangent: Any, x: Any) -> Any:
-    """Results are whole on every device, but a cotangent must have its primal's type."""
-    return jax.reshard(cotangent, x.sharding) if any(x.sharding.spec) else cotangent
 
 
 def _not_linear(call: StaticCall) -> TypeError:

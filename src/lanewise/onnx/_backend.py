@@ -10,7 +10,7 @@ import onnx
 from onnx.backend import base
 from onnx.reference import ReferenceEvaluator
 
-from lanewise._core import arrays
+from lanewise._arrays import host
 from lanewise.onnx._nodes import reference_ops
 from lanewise.onnx._old_opsets import MENDED
 
@@ -113,4 +113,4 @@ def _untyped(names: Sequence[str]) -> list[Any]:
 def _as_numpy(value: Any, name: str) -> np.ndarray[Any, Any]:
     if isinstance(value, onnx.TensorProto):
         value = onnx.numpy_helper.to_array(value)
-    return arrays.view(value, name)[0]
+    return host.view(value, name)[0]

@@ -9,7 +9,7 @@ from onnx.defs import get_schema
 from onnx.reference.op_run import OpRun
 from onnx.reference.ops import load_op
 
-from lanewise._ops import checks
+from lanewise._core import checks
 
 
 class _Mended(OpRun):  # type: ignore[misc]
@@ -29,7 +29,7 @@ class _Mended(OpRun):  # type: ignore[misc]
         self._successor = load_op("", node.op_type, self.opsets.stop)
 
 
-class _OverTrailingAxes(_Mended):
+class Hardmax(_Mended):
     """All the axes from `axis` on counted as one."""
 
     opsets = range(1, 13)
@@ -52,7 +52,4 @@ class BatchNormalization(_Mended):
         return (y.reshape(x.shape),)
 
 
-MENDED = [
-    BatchNormalization,
-    *(type(name, (_OverTrailingAxes,), {}) for name in ("Hardmax", "LogSoftmax", "Softmax")),
-]
+MENDED = [BatchNormalization, Hardmax]

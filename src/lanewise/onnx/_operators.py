@@ -9,18 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._core.arrays import Array
-from lanewise._ops import activations, checks, pieces, pool, unpool
+import lanewise as lw
+from lanewise._arrays.host import Array, layout_of
+from lanewise._core import checks
+from lanewise._dispatch.operators import prepare
+from lanewise.onnx._activations import ACTIVATIONS
 
 _AUTO_PADS = {"SAME_UPPER": "same", "SAME_LOWER": "same_lower", "VALID": "valid"}
-_PLAIN_ACTIVATIONS = (
-    "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Exp", "Expm1", "Mish",
-    "Relu", "Sin", "Sinh", "Softsign", "Tan", "Tanh",
-)  # fmt: skip
 
 
 def max_pool(outputs: Sequence[str], x: Array, storage_order: int, **attributes: Any) -> Any:
-    return pool.max_pool(
+    return lw.max_pool(
         x,
         **_geometry(x, **attributes),
         return_indices=any(outputs[1:]),
@@ -31,15 +30,15 @@ def max_pool(outputs: Sequence[str], x: Array, storage_order: int, **attributes:
 def average_pool(_: Sequence[str], x: Array, count_include_pad: int, **attributes: Any) -> Any:
     # ONNX's own tests count the overhang of ceil_mode as padding too.
     divisor: Any = "size" if count_include_pad else "valid"
-    return pool.avg_pool(x, **_geometry(x, **attributes), divisor=divisor)
+    return lw.avg_pool(x, **_geometry(x, **attributes), divisor=divisor)
 
 
 def lp_pool(_: Sequence[str], x: Array, p: float, **attributes: Any) -> Any:
-    return pool.lp_pool(x, **_geometry(x, **attributes), p=p)
+    return lw.lp_pool(x, **_geometry(x, **attributes), p=p)
 
 
 def global_lp_pool(_: Sequence[str], x: Array, p: float) -> Any:
-    return pool.lp_pool(x, x.shape[2:], axes=_spatial_axes(x), p=p)
+    return lw.lp_pool(x, x.shape[2:], axes=_spatial_axes(x), p=p)
 
 
 def max_unpool(
@@ -54,18 +53,18 @@ def max_unpool(
 ) -> Any:
     axes = _spatial_axes(y)
     if output_shape is None:
-        shape = unpool.unpool_shape(
+        shape = lw.unpool_shape(
             y.shape, kernel_shape, strides or 1, axes=axes, padding=_pairs(pads, len(axes))
         )
     else:
         shape = checks.shape_of(output_shape, "output_shape")
     try:
-        return unpool.max_unpool(y, indices, shape, axes=axes, index_space="tensor")
+        return lw.max_unpool(y, indices, shape, axes=axes, index_space="tensor")
     except (IndexError, ValueError):
         if indices.shape != y.shape or len(shape) != y.ndim:
             raise
     # ONNX lets an index point into any plane, so the whole tensor becomes one.
-    return unpool.max_unpool(y.ravel(), indices.ravel(), (math.prod(shape),)).reshape(shape)
+    return lw.max_unpool(y.ravel(), indices.ravel(), (math.prod(shape),)).reshape(shape)
 
 
 def split(
@@ -80,7 +79,7 @@ def split(
 ) -> Any:
     lengths = split if sizes is None else sizes.tolist()
     if lengths is None and num_outputs is None:
-        return pieces.split(x, parts=len(outputs), axis=axis)
+        return lw.split(x, parts=len(outputs), axis=axis)
     if num_outputs is not None and lengths is None:
         length = x.shape[checks.axis_number(axis, x.ndim, "axis", axis)]
         most = -(-length // max(num_outputs, 1))
@@ -90,25 +89,25 @@ def split(
             f"split is {checks.brief(lengths or ())}; it must hold one length, 0 or more, "
             f"for each of the {len(outputs)} outputs"
         )
-    return pieces.split(x, lengths, axis=axis)
+    return lw.split(x, lengths, axis=axis)
 
 
-def clip(
-    _: Sequence[str], x: Array, low: Any = None, high: Any = None, /, **attributes: Any
-) -> Any:
-    """The bounds were attributes before opset 11."""
-    for name, bound in (("min", low), ("max", high)):
-        if bound is not None and bound.size != 1:
-            raise ValueError(f"{name} has shape {bound.shape}; it must be one number")
-    low = attributes.get("min", -math.inf) if low is None else low.item()
-    high = attributes.get("max", math.inf) if high is None else high.item()
-    return activations.brelu(x, low, high)
+def prelu(_: Sequence[str], x: Array, slope: Array) -> Any:
+    if x.dtype.kind not in "iu":
+        return lw.prelu(x, slope)
+    prepare("prelu", [layout_of(x, "x"), layout_of(slope, "slope")], {})  # For its errors.
+    return np.where(x < 0, x * slope, x)  # ONNX keeps integers, which float64 could not hold.
 
 
-def thresholded_relu(_: Sequence[str], x: Array, alpha: float) -> Any:
-    y = activations.thresholded_relu(x, alpha)
-    np.copyto(y, np.zeros((), y.dtype), where=np.isnan(y))  # ONNX keeps only what is above alpha.
-    return y
+def _prelu_by_channel(outputs: Sequence[str], x: Array, slope: Array) -> Any:
+    is_by_channel = slope.ndim == 1 and x.ndim > 2 and slope.size == x.shape[1]
+    return prelu(outputs, x, slope.reshape(-1, *[1] * (x.ndim - 2)) if is_by_channel else slope)
+
+
+def _over_trailing_axes(function: Callable[..., Any], _: Sequence[str], x: Array, axis: int) -> Any:
+    first = checks.axis_number(axis, x.ndim, "axis", axis)
+    rows = x.reshape(math.prod(x.shape[:first]), math.prod(x.shape[first:]))
+    return function(rows).reshape(x.shape)
 
 
 def _activation(function: Callable[..., Any], _: Sequence[str], x: Array, **parameters: Any) -> Any:
@@ -159,17 +158,20 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "MaxPool": max_pool,
     "AveragePool": average_pool,
     "LpPool": lp_pool,
-    "GlobalMaxPool": functools.partial(_global, pool.global_max_pool),
-    "GlobalAveragePool": functools.partial(_global, pool.global_avg_pool),
+    "GlobalMaxPool": functools.partial(_global, lw.global_max_pool),
+    "GlobalAveragePool": functools.partial(_global, lw.global_avg_pool),
     "GlobalLpPool": global_lp_pool,
     "MaxUnpool": max_unpool,
-    "Concat": lambda _, *arrays, axis: pieces.concat(arrays, axis),
+    "Concat": lambda _, *arrays, axis: lw.concat(arrays, axis),
     "Split": split,
-    "Clip": clip,
-    "LeakyRelu": functools.partial(_activation, activations.leaky_relu),
-    "ThresholdedRelu": thresholded_relu,
-    **{
-        name: functools.partial(_activation, getattr(activations, name.lower()))
-        for name in _PLAIN_ACTIVATIONS
-    },
+    "Softmax": functools.partial(_activation, lw.softmax),
+    "LogSoftmax": functools.partial(_activation, lw.log_softmax),
+    "PRelu": prelu,
+    **ACTIVATIONS,
+}
+# Those that meant something else before an opset.
+FORMER: dict[str, tuple[int, Callable[..., Any]]] = {
+    "Softmax": (13, functools.partial(_over_trailing_axes, lw.softmax)),
+    "LogSoftmax": (13, functools.partial(_over_trailing_axes, lw.log_softmax)),
+    "PRelu": (7, _prelu_by_channel),
 }

@@ -13,10 +13,8 @@ from typing import Any
 import torch
 
 from lanewise.torch._dispatcher import below_autograd
-from lanewise.torch._translations import ACTIVATION_NAMES
 
 ops = torch.ops.lanewise
-IN_PLACE = ("relu", "hardtanh", "leaky_relu", "threshold", "mish")  # Those with `inplace=`.
 
 
 class _Unary(torch.autograd.Function):  # type: ignore[misc]
@@ -79,7 +77,9 @@ class _Split(torch.autograd.Function):  # type: ignore[misc]
         return ops.cat.default(pieces, ctx.dim), None, None
 
 
-def _unary(name: str, gradient: str, defaults: tuple[Any, ...] | None, x: Any, *given: Any) -> Any:
+def record_unary(
+    name: str, gradient: str, defaults: tuple[Any, ...] | None, x: Any, *given: Any
+) -> Any:
     """The dispatcher drops trailing defaults, which ATen's backward operators do not have."""
     passed_on = () if defaults is None else (*given, *defaults[len(given) :])
     return _Unary.apply(name, gradient, x, given, passed_on)
@@ -93,11 +93,6 @@ def _without_indices(rank: int, *arguments: Any) -> Any:
     return getattr(ops, f"max_pool{rank}d_with_indices").default(*arguments)[0]
 
 
-def _in_place(name: str, x: Any, *parameters: Any) -> Any:
-    """Gradients are computed from the input, so it must outlive the write."""
-    return x.copy_(getattr(ops, name).default(x.clone(), *parameters))
-
-
 def _cat(tensors: Sequence[Any], dim: int = 0) -> Any:
     first = tensors[0]
     if any(x.dtype != first.dtype or x.dim() != first.dim() for x in tensors):
@@ -107,19 +102,17 @@ def _cat(tensors: Sequence[Any], dim: int = 0) -> Any:
 
 def _pooling(n: int) -> dict[str, Callable[..., Any]]:
     window: tuple[Any, ...] = (None, [], [0] * n)
-    backwards = {
-        f"max_pool{n}d_with_indices": ("{}_backward", (*window, [1] * n, False)),
-        f"avg_pool{n}d": ("{}_backward", (*window, False, True, None)),
-        f"adaptive_max_pool{n}d": ("{}_backward", None),
-        f"adaptive_avg_pool{n}d": ("_{}_backward", None),
-    }
+
+    def unary(name: str, defaults: tuple[Any, ...] | None, prefix: str = "") -> dict[str, Any]:
+        return {name: partial(record_unary, name, f"{prefix}{name}_backward", defaults)}
+
     return {
         f"max_pool{n}d": partial(_without_indices, n),
         f"max_unpool{n}d": partial(_unpool, n),
-        **{
-            name: partial(_unary, name, gradient.format(name), defaults)
-            for name, (gradient, defaults) in backwards.items()
-        },
+        **unary(f"max_pool{n}d_with_indices", (*window, [1] * n, False)),
+        **unary(f"avg_pool{n}d", (*window, False, True, None)),
+        **unary(f"adaptive_max_pool{n}d", None),
+        **unary(f"adaptive_avg_pool{n}d", None, prefix="_"),
     }
 
 
@@ -128,6 +121,4 @@ RECORDERS: dict[str, Callable[..., Any]] = {
     **_pooling(3),
     "cat": _cat,
     "split_with_sizes_copy": lambda x, sizes, dim=0: list(_Split.apply(x, sizes, dim)),
-    **{name: partial(_unary, name, f"{name}_grad", ()) for name in ACTIVATION_NAMES},
-    **{f"{name}_": partial(_in_place, name) for name in IN_PLACE},
 }

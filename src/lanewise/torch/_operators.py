@@ -7,6 +7,7 @@ under tracing, raises its errors, and runs whatever we have no kernel or derivat
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -16,14 +17,20 @@ import torch
 
 from lanewise.torch import _dispatcher
 from lanewise.torch._derivatives import RECORDERS
-from lanewise.torch._formulas import GRADIENTS
 from lanewise.torch._routes import DeviceIndexError, Route
-from lanewise.torch._translations import ATEN, FLOATS, FORMULAS, Translation, memory_order
+from lanewise.torch._translations import (
+    ATEN,
+    FLOATS,
+    Translation,
+    max_unpool_backward,
+    memory_order,
+)
 
 ops = torch.ops.lanewise
 _library = torch.library.Library("lanewise", "DEF")
-_UNARY = "(Tensor self) -> Tensor"
 _OLDEST_GPU = (8, 0)  # Its compute capability.
+# A CUDA graph cannot capture these: they wait for a check of indices, or upload a table of pieces.
+_NEED_THE_HOST = ("max_unpool2d", "max_unpool3d", "cat", "split_with_sizes_copy")
 
 
 def call(ours: Callable[..., Any], theirs: Callable[..., Any], x: Any, *others: Any) -> Any:
@@ -48,21 +55,28 @@ def _is_boxed(value: Any) -> bool:
 
 
 @functools.cache
-def _has_kernels(gpu: Any) -> bool:
+def has_kernels(gpu: Any) -> bool:
     """PyTorch calls AMD's GPUs "cuda" too."""
     return not torch.version.hip and torch.cuda.get_device_capability(gpu) >= _OLDEST_GPU
 
 
-def _define(
+def define(
     name: str,
     parameters: str,
     translate: Callable[..., Translation],
     twin: Callable[..., Any],
     allocate: Callable[..., Any] | None = None,
+    record: Callable[..., Any] | None = None,
 ) -> None:
-    """`allocate` gives the result's strides, where the twin's cannot be relied on."""
-    record, is_in_place = RECORDERS.get(name), name.endswith("_")
-    _library.define(name + parameters, tags=() if is_in_place else torch.Tag.pt2_compliant_tag)
+    """Defines one operator.
+
+    `allocate` gives the result's strides, where the twin's cannot be relied on. `record` runs a
+    call that autograd is recording, which is otherwise the twin's.
+    """
+    is_in_place = name.endswith("_")
+    tags = [] if is_in_place else [torch.Tag.pt2_compliant_tag]
+    tags += [torch.Tag.cudagraph_unsafe] * (name in _NEED_THE_HOST)
+    _library.define(name + parameters, tags=tags)
     operator, route = getattr(ops, name).default, Route(translate, parameters)
 
     def by_twin(keys: Any, *arguments: Any) -> Any:
@@ -72,8 +86,8 @@ def _define(
     def by_kernel(keys: Any, *arguments: Any) -> Any:
         plan, tensors = route.find(arguments)
         if is_in_place and tensors[0].is_inference() and not torch.is_inference_mode_enabled():
-            plan = None  # For PyTorch to refuse.
-        if plan is None or (result := plan.run(tensors)) is None:
+            plan = "PyTorch refuses it"
+        if isinstance(plan, str) or (result := plan.run(tensors)) is None:
             result = by_twin(keys, *arguments)
         if is_in_place:
             torch.autograd.graph.increment_version(result)
@@ -81,7 +95,7 @@ def _define(
 
     def by_gpu_kernel(keys: Any, *arguments: Any) -> Any:
         device, *others = {tensor.device for tensor in route.separate(arguments)[0]}
-        return (by_kernel if not others and _has_kernels(device) else by_twin)(keys, *arguments)
+        return (by_kernel if not others and has_kernels(device) else by_twin)(keys, *arguments)
 
     def by_autograd(keys: Any, *arguments: Any) -> Any:
         tensors, _ = route.separate(arguments)
@@ -114,14 +128,20 @@ def _define(
             torch.library.register_autocast(operator, device, torch.float32, lib=_library)
 
 
-def _like_second(dy: Any, second: Any, *_: Any) -> Any:
+def like_second(dy: Any, second: Any, *_: Any) -> Any:
     return torch.empty_like(second, dtype=dy.dtype)
 
 
+def _gather_planes(dy: Any, indices: Any, rank: int) -> Any:
+    # `flatten` would not work on batched gradients.
+    cells, places = (x.reshape(*x.shape[:-rank], math.prod(x.shape[-rank:])) for x in (dy, indices))
+    return cells.gather(-1, places).reshape(indices.shape)
+
+
 def _unpooled(y: Any, indices: Any, size: Sequence[int]) -> Any:
-    """PyTorch's kernel keeps channels last, though its account of it for tracing does not."""
-    shape = (*y.shape[:-2], *size)
-    return torch.empty_permuted(shape, memory_order(y), dtype=y.dtype, device=y.device)
+    """PyTorch's CPU kernel keeps channels last, though its account of it for tracing does not."""
+    shape, order = (*y.shape[:-2], *size), memory_order(y) if y.is_cpu else range(y.dim())
+    return torch.empty_permuted(shape, tuple(order), dtype=y.dtype, device=y.device)
 
 
 def _define_all() -> None:
@@ -130,18 +150,9 @@ def _define_all() -> None:
             continue  # Only `accelerate` meets it.
         twin = getattr(torch.ops.aten, name).default
         allocate = _unpooled if name == "max_unpool2d" else None
-        _define(name, _dispatcher.parameters(name), translate, twin, allocate)
-    _define("softsign", _UNARY, FORMULAS["softsign"], torch.nn.functional.softsign)
-    for name, twin in GRADIENTS.items():
-        _define(name, _gradient_parameters(name), FORMULAS[name], twin, _like_second)
-
-
-def _gradient_parameters(name: str) -> str:
-    if name == "max_unpool_grad":
-        return "(Tensor dy, Tensor indices, int rank) -> Tensor"
-    forward = name.removesuffix("_grad")
-    parameters = _UNARY if forward == "softsign" else _dispatcher.parameters(forward)
-    return "(Tensor dy, " + parameters.removeprefix("(")
+        define(name, _dispatcher.parameters(name), translate, twin, allocate, RECORDERS.get(name))
+    schema = "(Tensor dy, Tensor indices, int rank) -> Tensor"
+    define("max_unpool_grad", schema, max_unpool_backward, _gather_planes, like_second)
 
 
 _define_all()

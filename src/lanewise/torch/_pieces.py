@@ -31,7 +31,7 @@ def split(
 
 
 def _split(x: Any, sizes: Any, dim: int) -> Any:
-    if not isinstance(sizes, tuple | list):
+    if not isinstance(sizes, (tuple, list)):
         length = x.shape[dim]
         if sizes < 0 or (sizes == 0 and length):
             raise ValueError(f"split_size_or_sections={sizes} must be 1 or more")

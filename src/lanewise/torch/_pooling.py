@@ -12,48 +12,91 @@ from lanewise.torch._operators import call, ops
 
 Size: TypeAlias = int | Sequence[int]
 OutputSize: TypeAlias = int | Sequence[int | None]
+Function: TypeAlias = Callable[..., Any]
 
 
-def max_pool1d(
-    input: Any,
-    kernel_size: Size,
-    stride: Size | None = None,
-    padding: Size = 0,
-    dilation: Size = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    """As `torch.nn.functional.max_pool1d`."""
-    window = (kernel_size, stride, padding, dilation, ceil_mode)
-    return call(partial(_max_pool, 1), functional.max_pool1d, input, *window, return_indices)
+def _by_rank(name: str, define: Callable[[int, Function], Function]) -> list[Function]:
+    """The 1-D, 2-D and 3-D forms. `define` is given the rank and PyTorch's own function."""
+    forms = [define(rank, getattr(functional, f"{name}{rank}d")) for rank in (1, 2, 3)]
+    for rank, form in enumerate(forms, 1):
+        form.__name__ = form.__qualname__ = f"{name}{rank}d"
+        form.__doc__ = f"As `torch.nn.functional.{form.__name__}`."
+    return forms
 
 
-def max_pool2d(
-    input: Any,
-    kernel_size: Size,
-    stride: Size | None = None,
-    padding: Size = 0,
-    dilation: Size = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    """As `torch.nn.functional.max_pool2d`."""
-    window = (kernel_size, stride, padding, dilation, ceil_mode)
-    return call(partial(_max_pool, 2), functional.max_pool2d, input, *window, return_indices)
+def _define_max_pool(rank: int, theirs: Function) -> Function:
+    def max_pool(
+        input: Any,
+        kernel_size: Size,
+        stride: Size | None = None,
+        padding: Size = 0,
+        dilation: Size = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Any:
+        window = (kernel_size, stride, padding, dilation, ceil_mode)
+        return call(partial(_max_pool, rank), theirs, input, *window, return_indices)
+
+    return max_pool
 
 
-def max_pool3d(
-    input: Any,
-    kernel_size: Size,
-    stride: Size | None = None,
-    padding: Size = 0,
-    dilation: Size = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    """As `torch.nn.functional.max_pool3d`."""
-    window = (kernel_size, stride, padding, dilation, ceil_mode)
-    return call(partial(_max_pool, 3), functional.max_pool3d, input, *window, return_indices)
+def _define_avg_pool(rank: int, theirs: Function) -> Function:
+    ours = getattr(ops, f"avg_pool{max(rank, 2)}d").default
+
+    def avg_pool(
+        input: Any,
+        kernel_size: Size,
+        stride: Size | None = None,
+        padding: Size = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> Any:
+        window = (kernel_size, () if stride is None else stride, padding, ceil_mode)
+        return call(ours, theirs, input, *window, count_include_pad, divisor_override)
+
+    return avg_pool
+
+
+def _define_adaptive_max_pool(rank: int, theirs: Function) -> Function:
+    def adaptive_max_pool(input: Any, output_size: OutputSize, return_indices: bool = False) -> Any:
+        results = call(partial(_adaptive, "max", rank), theirs, input, output_size)
+        return results if return_indices else results[0]
+
+    return adaptive_max_pool
+
+
+def _define_adaptive_avg_pool(rank: int, theirs: Function) -> Function:
+    def adaptive_avg_pool(input: Any, output_size: OutputSize) -> Any:
+        return call(partial(_adaptive, "avg", rank), theirs, input, output_size)
+
+    return adaptive_avg_pool
+
+
+def _define_max_unpool(rank: int, theirs: Function) -> Function:
+    def max_unpool(
+        input: Any,
+        indices: Any,
+        kernel_size: Size,
+        stride: Size | None = None,
+        padding: Size = 0,
+        output_size: Sequence[int] | None = None,
+    ) -> Any:
+        window = (kernel_size, stride, padding, output_size)
+        return call(partial(_max_unpool, rank), theirs, input, indices, *window)
+
+    return max_unpool
+
+
+max_pool1d, max_pool2d, max_pool3d = _by_rank("max_pool", _define_max_pool)
+_, avg_pool2d, avg_pool3d = _by_rank("avg_pool", _define_avg_pool)  # 1-D has no divisor_override.
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _by_rank(
+    "adaptive_max_pool", _define_adaptive_max_pool
+)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _by_rank(
+    "adaptive_avg_pool", _define_adaptive_avg_pool
+)
+max_unpool1d, max_unpool2d, max_unpool3d = _by_rank("max_unpool", _define_max_unpool)
 
 
 def avg_pool1d(
@@ -69,119 +112,8 @@ def avg_pool1d(
     return call(_avg_pool1d, functional.avg_pool1d, input, *window)
 
 
-def avg_pool2d(
-    input: Any,
-    kernel_size: Size,
-    stride: Size | None = None,
-    padding: Size = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Any:
-    """As `torch.nn.functional.avg_pool2d`."""
-    window = (kernel_size, () if stride is None else stride, padding, ceil_mode, count_include_pad)
-    return call(ops.avg_pool2d.default, functional.avg_pool2d, input, *window, divisor_override)
-
-
-def avg_pool3d(
-    input: Any,
-    kernel_size: Size,
-    stride: Size | None = None,
-    padding: Size = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Any:
-    """As `torch.nn.functional.avg_pool3d`."""
-    window = (kernel_size, () if stride is None else stride, padding, ceil_mode, count_include_pad)
-    return call(ops.avg_pool3d.default, functional.avg_pool3d, input, *window, divisor_override)
-
-
-def adaptive_max_pool1d(input: Any, output_size: OutputSize, return_indices: bool = False) -> Any:
-    """As `torch.nn.functional.adaptive_max_pool1d`."""
-    ours = partial(_adaptive, "max", 1)
-    results = call(ours, functional.adaptive_max_pool1d, input, output_size)
-    return results if return_indices else results[0]
-
-
-def adaptive_max_pool2d(input: Any, output_size: OutputSize, return_indices: bool = False) -> Any:
-    """As `torch.nn.functional.adaptive_max_pool2d`."""
-    ours = partial(_adaptive, "max", 2)
-    results = call(ours, functional.adaptive_max_pool2d, input, output_size)
-    return results if return_indices else results[0]
-
-
-def adaptive_max_pool3d(input: Any, output_size: OutputSize, return_indices: bool = False) -> Any:
-    """As `torch.nn.functional.adaptive_max_pool3d`."""
-    ours = partial(_adaptive, "max", 3)
-    results = call(ours, functional.adaptive_max_pool3d, input, output_size)
-    return results if return_indices else results[0]
-
-
-def adaptive_avg_pool1d(input: Any, output_size: OutputSize) -> Any:
-    """As `torch.nn.functional.adaptive_avg_pool1d`."""
-    return call(partial(_adaptive, "avg", 1), functional.adaptive_avg_pool1d, input, output_size)
-
-
-def adaptive_avg_pool2d(input: Any, output_size: OutputSize) -> Any:
-    """As `torch.nn.functional.adaptive_avg_pool2d`."""
-    return call(partial(_adaptive, "avg", 2), functional.adaptive_avg_pool2d, input, output_size)
-
-
-def adaptive_avg_pool3d(input: Any, output_size: OutputSize) -> Any:
-    """As `torch.nn.functional.adaptive_avg_pool3d`."""
-    return call(partial(_adaptive, "avg", 3), functional.adaptive_avg_pool3d, input, output_size)
-
-
-def max_unpool1d(
-    input: Any,
-    indices: Any,
-    kernel_size: Size,
-    stride: Size | None = None,
-    padding: Size = 0,
-    output_size: Sequence[int] | None = None,
-) -> Any:
-    """As `torch.nn.functional.max_unpool1d`."""
-    window = (kernel_size, stride, padding, output_size)
-    return call(partial(_max_unpool, 1), functional.max_unpool1d, input, indices, *window)
-
-
-def max_unpool2d(
-    input: Any,
-    indices: Any,
-    kernel_size: Size,
-    stride: Size | None = None,
-    padding: Size = 0,
-    output_size: Sequence[int] | None = None,
-) -> Any:
-    """As `torch.nn.functional.max_unpool2d`."""
-    window = (kernel_size, stride, padding, output_size)
-    return call(partial(_max_unpool, 2), functional.max_unpool2d, input, indices, *window)
-
-
-def max_unpool3d(
-    input: Any,
-    indices: Any,
-    kernel_size: Size,
-    stride: Size | None = None,
-    padding: Size = 0,
-    output_size: Sequence[int] | None = None,
-) -> Any:
-    """As `torch.nn.functional.max_unpool3d`."""
-    window = (kernel_size, stride, padding, output_size)
-    return call(partial(_max_unpool, 3), functional.max_unpool3d, input, indices, *window)
-
-
-def _max_pool(
-    rank: int,
-    x: Any,
-    size: Size,
-    stride: Size | None,
-    padding: Size,
-    dilation: Size,
-    ceil_mode: bool,
-    return_indices: bool,
-) -> Any:
+def _max_pool(rank: int, x: Any, size: Size, stride: Size | None, *others: Any) -> Any:
+    padding, dilation, ceil_mode, return_indices = others
     operator = getattr(ops, f"max_pool{max(rank, 2)}d{'_with_indices' if return_indices else ''}")
     stride = () if stride is None else stride
     if rank > 1:
@@ -231,12 +163,13 @@ def _on_one_row(operator: Callable[..., Any], x: Any, *arguments: Any) -> Any:
 
 
 def _one_row(size: Size, stride: Size, padding: Size) -> tuple[Size, Size, Size]:
-    is_default = isinstance(stride, tuple | list) and not stride
+    is_default = isinstance(stride, (tuple, list)) and not stride
     return (1, _only(size)), (1, _only(size if is_default else stride)), (0, _only(padding))
 
 
 def _each(rank: int, value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, tuple | list) else (value,) * rank
+    # Not `tuple | list`, which PyTorch 2.9 cannot trace.
+    return tuple(value) if isinstance(value, (tuple, list)) else (value,) * rank
 
 
 def _only(value: Any) -> Any:

@@ -6,27 +6,24 @@ whatever PyTorch would refuse, so that PyTorch gets the call and raises its own 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
-from lanewise._core.activation import ACTIVATIONS
+from lanewise._core.dtypes import BY_NAME
 
+OUR_DTYPES = {getattr(torch, name): dtype for name, dtype in BY_NAME.items()}
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _BIT_PATTERNS = (*FLOATS, *INTEGERS, torch.bool, torch.complex64, torch.complex128)
-# PyTorch's names for the activations, and ours.
-_RENAMED = {"brelu": "hardtanh", "thresholded_relu": "threshold"}
-ACTIVATION_NAMES = {_RENAMED.get(name, name): name for name in ACTIVATIONS}
 
 Ints: TypeAlias = Sequence[int]
 
 
 class Unsupported(ValueError):
-    """The call is PyTorch's to run, or to refuse."""
+    """The call is PyTorch's to run, or to refuse. A message is the reason that is reported."""
 
 
 class Translation(NamedTuple):
@@ -37,9 +34,9 @@ class Translation(NamedTuple):
     in_place: bool = False
 
 
-def require(condition: object) -> None:
+def require(condition: object, reason: str = "") -> None:
     if not condition:
-        raise Unsupported
+        raise Unsupported(reason)
 
 
 def memory_order(x: Any) -> tuple[int, ...]:
@@ -146,14 +143,27 @@ def _max_unpool(rank: int, y: Any, indices: Any, size: Ints, *window: Ints) -> T
     require(y.dtype in FLOATS and indices.dtype == torch.int64 and len(size) == rank)
     if window:  # Only the 3-D operator is told its stride and padding, and it only checks them.
         require(all(len(each) == rank for each in window) and min(window[0]) > 0)
-    axes, order = _planes(rank, y, keeps_format=rank == 2)
+    axes, order = _planes(rank, y, keeps_format=rank == 2 and y.is_cpu)
     keywords = {"shape": (*y.shape[:-rank], *size), "axes": axes}
     return Translation("max_unpool", keywords, order, reads=(0, 1))
 
 
-def _max_unpool_backward(dy: Any, indices: Any, rank: int) -> Translation:
+def max_unpool_backward(dy: Any, indices: Any, rank: int) -> Translation:
     keywords = {"axes": tuple(range(-rank, 0)), "invalid": "skip"}  # The forward checked them.
-    return Translation("max_unpool_grad", keywords, _dense_order(indices), reads=(0, 1))
+    return Translation("max_unpool_grad", keywords, dense_order(indices), reads=(0, 1))
+
+
+def _upsample(x: Any, size: Ints, *scales: float | None) -> Translation:
+    """Repeating each cell is the gradient of summing windows."""
+    require(x.dtype in FLOATS and x.dim() == 4 and x.numel())
+    factors = [after // before for before, after in zip(x.shape[2:], size, strict=True)]
+    # With other factors, PyTorch's float32 arithmetic can pick a neighbouring cell.
+    require(all(factor in (1, 2, 4, 8) for factor in factors))
+    require(all(scale in (None, factor) for scale, factor in zip(scales, factors, strict=False)))
+    require(all(after % before == 0 for before, after in zip(x.shape[2:], size, strict=True)))
+    keywords = _windows(2, factors, factors, (0,), False)
+    keywords.update(axes=(2, 3), shape=(*x.shape[:2], *size), divisor=1)
+    return Translation("avg_pool_grad", keywords, memory_order(x))
 
 
 def _cat(tensors: Sequence[Any], dim: int = 0) -> Translation:
@@ -168,45 +178,13 @@ def _split(x: Any, sizes: Ints, dim: int = 0) -> Translation:
     return Translation("split", {"sizes": tuple(sizes), "axis": dim}, tuple(range(x.dim())))
 
 
-def _dense_order(x: Any) -> tuple[int, ...]:
+def dense_order(x: Any) -> tuple[int, ...]:
     """That of an elementwise result."""
     if x.is_contiguous():
         return tuple(range(x.dim()))
     strides = torch.empty_like(x).stride()
     # Of two axes with one stride, the one of length 1 is the inner.
     return tuple(sorted(range(x.dim()), key=lambda axis: (-strides[axis], -x.shape[axis])))
-
-
-def _bound(x: Any, number: float) -> float:
-    """PyTorch compares 16-bit floats with a bound in float32; we would round it to 16 bits."""
-    require(math.isinf(number) or abs(number) <= torch.finfo(x.dtype).max)
-    require(x.itemsize > 2 or torch.tensor(number, dtype=x.dtype, device="cpu").item() == number)
-    return number
-
-
-def _threshold(x: Any, threshold: float, value: float) -> dict[str, Any]:
-    require(value == 0)
-    return {"threshold": _bound(x, threshold)}
-
-
-_PARAMETERS: dict[str, Callable[..., dict[str, Any]]] = {
-    "hardtanh": lambda x, low=-1, high=1: {"t_min": _bound(x, low), "t_max": _bound(x, high)},
-    "leaky_relu": lambda x, slope=0.01: {"alpha": slope},
-    "logit": lambda x, eps=None: {"eps": eps},
-    "threshold": _threshold,
-}
-
-
-def _activation(name: str, x: Any, *parameters: Any, in_place: bool = False) -> Translation:
-    require(x.dtype in FLOATS)
-    keywords = _PARAMETERS[name](x, *parameters) if name in _PARAMETERS else {}
-    return Translation(ACTIVATION_NAMES[name], keywords, _dense_order(x), in_place=in_place)
-
-
-def _activation_backward(name: str, dy: Any, x: Any, *parameters: Any) -> Translation:
-    require(dy.dtype == x.dtype)
-    forward = _activation(name, x, *parameters)
-    return forward._replace(function=f"{forward.function}_grad", reads=(0, 1))
 
 
 def _pooling(n: int) -> dict[str, Callable[..., Translation]]:
@@ -225,24 +203,12 @@ def _pooling(n: int) -> dict[str, Callable[..., Translation]]:
     }
 
 
-# By the names of ATen's operators. Its other 1-D pools call the 2-D ones.
+# By the names of ATen's operators. Its other 1-D pools call the 2-D ones. Activations add theirs.
 ATEN: dict[str, Callable[..., Translation]] = {
     "max_pool1d": partial(_max_pool, 1, False),
     **_pooling(2),
     **_pooling(3),
+    "upsample_nearest2d": _upsample,
     "cat": _cat,
     "split_with_sizes_copy": _split,
-    **{name: partial(_activation, name) for name in ACTIVATION_NAMES if name != "softsign"},
-    **{
-        f"{name}_": partial(_activation, name, in_place=True)
-        for name in ACTIVATION_NAMES
-        if name != "softsign"
-    },
-    **{f"{name}_backward": partial(_activation_backward, name) for name in ("mish", "logit")},
-}
-# What PyTorch has only as a formula of other operators.
-FORMULAS: dict[str, Callable[..., Translation]] = {
-    "softsign": partial(_activation, "softsign"),
-    "max_unpool_grad": _max_unpool_backward,
-    **{f"{name}_grad": partial(_activation_backward, name) for name in ACTIVATION_NAMES},
 }
