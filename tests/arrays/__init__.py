@@ -1,0 +1,1 @@
+"""The kinds of array that go in and come out."""

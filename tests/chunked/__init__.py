@@ -1,0 +1,1 @@
+"""Dask, xarray and pyramids."""

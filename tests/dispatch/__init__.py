@@ -1,0 +1,1 @@
+"""Plans, the registry, and the way from a call to its kernel."""

@@ -1,0 +1,1 @@
+"""Exporting plans as C."""

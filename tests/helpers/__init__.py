@@ -1,0 +1,1 @@
+"""What the tests share: references, sample calls, harnesses and stand-ins."""

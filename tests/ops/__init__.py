@@ -1,0 +1,1 @@
+"""What every operator promises, and a folder for each family of operators."""

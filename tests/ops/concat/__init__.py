@@ -1,0 +1,1 @@
+"""`concat` and `split`."""

@@ -1,0 +1,1 @@
+"""Pooling, `mode_pool` included."""

@@ -1,0 +1,1 @@
+"""Other libraries give the same results, and their arrays reach us."""

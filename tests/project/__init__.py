@@ -1,0 +1,1 @@
+"""The manual, the package, and what earlier releases promised."""

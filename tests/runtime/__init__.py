@@ -1,0 +1,1 @@
+"""Compiling, the cache, loading and threads."""

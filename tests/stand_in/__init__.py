@@ -1,0 +1,1 @@
+"""GPU calls on a stand-in for the driver, which runs each kernel's body on the CPU."""

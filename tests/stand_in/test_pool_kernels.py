@@ -1,0 +1,7 @@
+"""The cases of a real GPU, on the stand-in."""
+
+import pytest
+
+from tests.gpu.test_pool import *  # noqa: F403
+
+pytestmark = pytest.mark.slow
