@@ -10,36 +10,29 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 
-import lanewise as lw
-
 sys.path.insert(0, str(Path(__file__).parent.parent))
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from activation_reference import REFERENCES, gradient_errors, sample, value_errors
-
 from benchmarks.cases import ActivationCase
 from benchmarks.groups import GROUPS
+from tests.helpers.activation_formulas import REFERENCES
+from tests.helpers.activation_reference import function_of, gradient_errors, sample, value_errors
+from tools import error_tables
+
+DTYPES = [*map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32, np.float64))]
 
 
 def shown(errors):
-    worst = float(errors.max())
-    return (
-        ">10^6"
-        if worst >= 1e6
-        else f"{np.ceil(worst * 100) / 100:.2f}"
-        if worst < 100
-        else f"{worst:.0f}"
-    )
+    return error_tables.shown(float(errors.max()))
 
 
 @np.errstate(all="ignore")
 def own_row(name, count):
     values, gradients = [], []
-    for dtype in map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)):
+    for dtype in DTYPES:
         rng, everything = np.random.default_rng(0), np.arange(1 << 16, dtype=np.uint16)
         x = everything.view(dtype) if dtype.itemsize == 2 else sample(name, dtype, count, rng)
         dy = rng.uniform(-2, 2, x.size).astype(dtype)
-        values.append(value_errors(name, x, getattr(lw, name)(x)))
-        gradients.append(gradient_errors(name, dy, x, getattr(lw, f"{name}_grad")(dy, x)))
+        values.append(value_errors(name, x, function_of(name)(x)))
+        gradients.append(gradient_errors(name, dy, x, function_of(f"{name}_grad")(dy, x)))
     return [*map(shown, values + gradients), repr(float(x[values[-1].argmax()]))]
 
 
@@ -71,21 +64,32 @@ def peer_column(library, dtype, count):
     return cells
 
 
-def peer_rows(count):
+def own_tables(count):
+    header = [*map(str, DTYPES), *(f"Gradient: {dtype}" for dtype in DTYPES), "Worst float64 input"]
+    yield "Samples", header, (own_row(name, count) for name in REFERENCES)
+
+
+def peer_tables(count):
     for dtype, group in (("float32", "activation"), ("float64", "activation64")):
         peers = GROUPS[group].peers
         # The libraries do not all load into one process.
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
             columns = [pool.apply(peer_column, (peer, dtype, count)) for peer in peers]
-        yield dtype, *peers
-        yield from zip(REFERENCES, *columns, strict=True)
+        yield f"Peers in {dtype}", peers, zip(*columns, strict=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int, help="inputs for each function and dtype")
     parser.add_argument("--peers", action="store_true", help="measure the benchmark's peers")
+    parser.add_argument("--write", action="store_true", help="update benchmarks/errors.md")
     options = parser.parse_args()
-    own_rows = ((name, *own_row(name, options.count)) for name in REFERENCES)
-    for row in peer_rows(options.count) if options.peers else own_rows:
-        print("|", " | ".join(row), "|", flush=True)
+    command = f"python tools/sample_errors.py {options.count}{' --peers' * options.peers}"
+    for title, header, cells in (peer_tables if options.peers else own_tables)(options.count):
+        print(error_tables.line([title, *header]))
+        rows = []
+        for name, row in zip(REFERENCES, cells, strict=True):
+            rows.append([f"`{name}`", *row])
+            print(error_tables.line(rows[-1]), flush=True)
+        if options.write:
+            error_tables.write(title, command, ["Function", *header], rows)
