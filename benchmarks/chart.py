@@ -9,6 +9,9 @@ from matplotlib.ticker import NullFormatter
 from .results import Run
 
 HEADLINES = {
+    "fusion": "Fused functions",
+    "statistics": "Sliding statistics",
+    "softmax": "Softmax and its kin",
     "pool": "Pooling",
     "random": "Pooling, random shapes",
     "image": "Images and signals",
@@ -16,6 +19,7 @@ HEADLINES = {
     "gradient": "Gradients of pooling",
     "copy": "Concat and split",
     "activation": "Activations, float32",
+    "activation_l2": "Activations, float32 in cache",
     "activation64": "Activations, float64",
 }
 

@@ -16,7 +16,11 @@ from .cases import (
     Reducer,
     RoutingCase,
 )
-from .cases.activations import DEFINITIONS
+from .cases.activations import FUNCTIONS
+from .cases.chains import CHAINS
+from .cases.medians import ColourCase, HalvingCase, NodataCase
+from .cases.softmax import PreluCase, QuantizedConcatCase, SoftmaxCase
+from .cases.statistics import OverviewCase, SlidingCase
 
 
 def window(reducer: Reducer, dims: Ints, size: int, stride: int, padding: int = 0) -> PoolCase:
@@ -111,6 +115,64 @@ NARROW_COPIES = (
     *both_ways(5, (50_000, 2), 1),
 )
 
+SOFTMAX = tuple(
+    SoftmaxCase("softmax", *problem)
+    for problem in (
+        ((12, 256, 256), 2),
+        ((8, 50257), 1),
+        ((1, 21, 256, 256), 1),
+        ((100_000, 10), 1),
+        ((300_000, 3), 1),
+        ((1, 1_000_000), 1),
+        # These stay in L2.
+        ((256, 256), 1),
+        ((1, 50257), 1),
+        ((1, 21, 56, 56), 1),
+        ((6000, 10), 1),
+    )
+)
+OTHER_LAYERS = (
+    *(replace(case, function=f) for f in ("log_softmax", "softmax_grad") for case in SOFTMAX[:4]),
+    *(
+        PreluCase(f, shape)
+        for f in ("prelu", "prelu_grad")
+        for shape in ((4, 64, 56, 56), (12544, 64))
+    ),
+    QuantizedConcatCase((4, 64, 56, 56)),
+)
+
+SERIES, FRAME = (2_000_000,), (1080, 1920)
+STATISTICS = (
+    *(
+        SlidingCase(op, SERIES, k, "float64")
+        for op in ("avg", "std")
+        for k in (3, 100, 1000, 100_000)
+    ),
+    SlidingCase("avg", SERIES, 100, "float64", has_gaps=True),
+    *(SlidingCase("avg", FRAME, k) for k in (5, 31, 301)),
+    SlidingCase("avg", FRAME, 31, padding_mode="reflect"),
+    *(SlidingCase("std", FRAME, k) for k in (5, 31)),
+    *(SlidingCase("median", SERIES, k, "float64") for k in (5, 101)),
+    *(SlidingCase("median", FRAME, k, "uint8") for k in (3, 31)),
+    SlidingCase("median", FRAME, 5),
+    SlidingCase("median", FRAME, 9, "uint16"),
+    SlidingCase("mode", FRAME, 31, "uint8"),
+    OverviewCase((4096, 4096)),
+)
+# Beyond those: both sides of each change of kernel, colours, gaps and pyramids.
+MEDIANS = (
+    *(SlidingCase("median", SERIES, k, "float64") for k in (3, 31, 33, 1001, 100_001)),
+    *(SlidingCase("median", FRAME, k, "uint8") for k in (5, 7, 9, 101)),
+    *(SlidingCase("median", FRAME, k, "uint16") for k in (3, 5)),
+    SlidingCase("median", FRAME, 3),
+    SlidingCase("median", FRAME, 3, "uint8", padding_mode="edge"),
+    *(ColourCase("median", FRAME, k, "uint8") for k in (3, 5, 31)),
+    *(NodataCase("median", FRAME, k, "uint16") for k in (3, 5, 9)),
+    *(SlidingCase("mode", FRAME, k, "uint8") for k in (5, 7)),
+    *(HalvingCase((2048, 2048), dtype) for dtype in ("uint8", "float32")),
+    HalvingCase((128, 128, 256), "uint16"),
+)
+
 # Kinds and ranks are fixed so that every run covers them all; the rest is drawn.
 RANDOM_SLOTS = (
     *(("window", rank) for rank in (1, 2, 2, 2, 2, 3)),
@@ -167,11 +229,23 @@ GROUPS = {
         {case.name: "Large copies" for case in LARGE_COPIES}
         | {case.name: "Pieces 1 to 8 bytes wide, in cache" for case in NARROW_COPIES},
     ),
-    "activation": Group(lambda _: [ActivationCase(name) for name in DEFINITIONS], TENSOR_PEERS),
+    "activation": Group(lambda _: [ActivationCase(name) for name in FUNCTIONS], TENSOR_PEERS),
+    "activation_l2": Group(
+        lambda _: [ActivationCase(name, count=1 << 16) for name in FUNCTIONS], TENSOR_PEERS
+    ),
     # OpenVINO would compute these in float32, and XNNPACK has no float64 at all.
     "activation64": Group(
-        lambda _: [ActivationCase(name, "float64") for name in DEFINITIONS],
+        lambda _: [ActivationCase(name, "float64") for name in FUNCTIONS],
         tuple(p for p in TENSOR_PEERS if p not in ("openvino", "xnnpack")),
     ),
+    "softmax": Group(
+        lambda _: SOFTMAX + OTHER_LAYERS,
+        ("torch", "jax", "onnxruntime", "openvino", "xnnpack"),
+        {case.name: "Softmax" for case in SOFTMAX}
+        | {case.name: "Its kin, prelu and quantized concat" for case in OTHER_LAYERS},
+    ),
+    "statistics": Group(lambda _: STATISTICS, ("bottleneck", "opencv", "scipy", "skimage", "gdal")),
+    "medians": Group(lambda _: MEDIANS, ("bottleneck", "opencv", "scipy", "skimage", "numpy")),
+    "fusion": Group(lambda _: CHAINS, ("torch", "jax", "numexpr", "numba", "undecorated")),
 }
 DEFAULT_GROUPS = tuple(name for name in GROUPS if name != "dtypes")

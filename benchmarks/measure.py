@@ -6,20 +6,21 @@ import tempfile
 from pathlib import Path
 
 from .cases import Case
+from .cases.chains import ChainCase
 from .libraries import FLOOR, OURS
 from .process import LibraryError, LibraryProcess
 from .results import Entry, best
 
 
-def hopeless(entry: Entry, entries: list[Entry]) -> bool:
+def hopeless(entry: Entry, entries: list[Entry], case: Case) -> bool:
     """Whether more rounds could not make this entry the fastest of its kind."""
     if entry.library == OURS:
         return False
     is_floor = entry.library == FLOOR
     leader = best([e for e in entries if e.library != OURS and (e.library == FLOOR) == is_floor])
     behind = entry.seconds / leader.seconds if leader else math.inf
-    if len(entry.times) == 1:  # a first call may include lazy start-up work
-        return entry.seconds > 0.3 and behind > 20
+    if len(entry.times) == 1:  # a first call may include start-up work, and a chain's compiles it
+        return entry.seconds > 0.3 and behind > 20 and not isinstance(case, ChainCase)
     return behind > (10 if len(entry.times) == 2 else 2)
 
 
@@ -43,7 +44,7 @@ def measure(case: Case, processes: dict[str, LibraryProcess], rounds: int) -> li
     for round_ in range(rounds):
         # Reversed every other round, so that no library always follows the same one.
         for entry in entries[:: -1 if round_ % 2 else 1]:
-            if entry.seconds == math.inf or hopeless(entry, entries):
+            if entry.seconds == math.inf or hopeless(entry, entries, case):
                 continue
             try:
                 entry.times.append(processes[entry.library].ask("time", entry.call))

@@ -1,6 +1,6 @@
 """Measures the peak memory of `lanewise pyramid` on a large uint16 volume of odd sizes.
 
-    python -m benchmarks.volume_memory [--shape 1001,1201,1251] [--threads 64] [--folder DIR]
+    python -m benchmarks.volume_memory [--shape 1001,1201,1251] [--threads 64] [--shards 512]
 
 The figure is the command's peak resident set, which counts mapped pages. The folder needs room
 for a little over twice the volume, and is left as it was found.
@@ -50,10 +50,11 @@ def write_npy(path, shape):
             planes(shape, start, start + SLAB).tofile(file)
 
 
-def write_zarr(path, shape):
-    array = zarr.create_array(path, shape=shape, dtype="u2", chunks=(64, 128, 128))
-    for start in range(0, shape[0], 64):
-        array[start : start + 64] = planes(shape, start, start + 64)
+def write_zarr(path, shape, chunks=(64, 128, 128), shards=None):
+    array = zarr.create_array(path, shape=shape, dtype="u2", chunks=chunks, shards=shards)
+    step = (shards or chunks)[0]
+    for start in range(0, shape[0], step):
+        array[start : start + step] = planes(shape, start, start + step)
 
 
 def write_tiff(path, shape):
@@ -61,7 +62,14 @@ def write_tiff(path, shape):
     tifffile.imwrite(path, pages, shape=shape, dtype="u2", compression="zstd", bigtiff=True)
 
 
-WRITERS = {"npy": write_npy, "zarr": write_zarr, "tif": write_tiff}
+WRITERS = {
+    "npy": write_npy,
+    "zarr": write_zarr,
+    "planes.zarr": lambda path, shape: write_zarr(path, shape, (1, *shape[1:])),
+    "large.zarr": lambda path, shape: write_zarr(path, shape, (500, 500, 500)),
+    "sharded.zarr": lambda path, shape: write_zarr(path, shape, (64, 64, 64), (256, 512, 512)),
+    "tif": write_tiff,
+}
 
 
 def peak_bytes(*arguments, threads=None):
@@ -90,6 +98,7 @@ def main():
     parser.add_argument("--shape", default="1001,1201,1251")
     parser.add_argument("--formats", nargs="+", choices=WRITERS, default=["zarr", "npy"])
     parser.add_argument("--threads", nargs="+", type=int, default=[None], help="cores to claim")
+    parser.add_argument("--shards", help="of the output")
     parser.add_argument("--folder", help="where the temporary data goes")
     options = parser.parse_args()
     shape = tuple(map(int, options.shape.split(",")))
@@ -99,10 +108,11 @@ def main():
             source, pyramid = Path(folder, f"volume.{suffix}"), Path(folder, "pyramid.zarr")
             WRITERS[suffix](source, shape)
             for threads in options.threads:
-                peak = peak_bytes("pyramid", source, pyramid, "--levels", 5, threads=threads)
+                flags = ["--levels", 5, *["--shards", options.shards] * bool(options.shards)]
+                peak = peak_bytes("pyramid", source, pyramid, *flags, threads=threads)
                 check(pyramid, shape)
                 shutil.rmtree(pyramid)
-                print(f".{suffix:5} threads: {threads or 'all':<4} peak: {peak / 1e6:.0f} MB")
+                print(f".{suffix:13} threads: {threads or 'all':<4} peak: {peak / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":

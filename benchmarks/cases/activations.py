@@ -1,13 +1,24 @@
-"""Each activation, with its default parameters, on inputs in [-6, 6] cut to its domain."""
+"""Each activation, with its usual parameters, on inputs in [-6, 6] cut to its domain."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+
+from lanewise._ops.elementwise.definition import definition_of, definitions
+from tests.helpers.activation_formulas import REFERENCES
+from tests.helpers.activation_reference import arguments, as_computed, widen
 
 from .base import EXACT, Arrays, Case, difference
 
 ALPHA, T_MAX, THRESHOLD = 0.01, 24.0, 1.0
+SHRINK, SCALE_A, SCALE_B = 0.5, 0.67, 1.7159
+(EXPONENT,), (LOW, HIGH), (SCALE, SHIFT) = (
+    arguments(n).values() for n in ("pow", "clip", "affine")
+)
+# Benchmarked as a function of its own, since the peers have another kernel for it.
+VARIANTS = {"gelu_tanh": ("gelu", {"approximate": "tanh"})}
+FUNCTIONS = [*definitions(), *VARIANTS]
 # Those that NumPy, PyTorch, Paddle and JAX all know by these names.
 LIBM = (
     "cos",
@@ -25,19 +36,17 @@ LIBM = (
     "exp",
     "expm1",
 )
-DEFINITIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    **{name: getattr(np, name) for name in LIBM},
-    "relu": lambda x: np.where(x > 0, x, 0),
-    "softsign": lambda x: x / (1 + abs(x)),
-    "brelu": lambda x: np.minimum(np.maximum(x, 0), T_MAX),
-    "leaky_relu": lambda x: np.where(x > 0, x, ALPHA * x),
-    "thresholded_relu": lambda x: np.where(x > THRESHOLD, x, 0),
-    "logit": lambda x: np.log1p((2 * x - 1) / (1 - x)),
-    "mish": lambda x: x * np.tanh(np.log1p(np.exp(x))),
-}
-DOMAINS = {"acos": (-1, 1), "asin": (-1, 1), "atanh": (-1, 1), "acosh": (1, 6), "logit": (0, 1)}
 # Absolute and relative. A peer may be far less accurate than we are, but not use a narrower type.
 PEER_TOLERANCE = {"float32": (1e-5, 1e-4), "float64": (1e-10, 1e-9)}
+
+
+def our_call(function: str) -> tuple[str, dict[str, Any]]:
+    """The name and the keywords."""
+    return VARIANTS.get(function) or (function, arguments(function))
+
+
+def input_range(function: str) -> list[float]:
+    return np.clip(definition_of(our_call(function)[0]).domain, -6, 6).tolist()
 
 
 @dataclass(frozen=True)
@@ -59,13 +68,14 @@ class ActivationCase(Case):
         return self.count * self.dtype.itemsize
 
     def inputs(self) -> Arrays:
-        ends = np.array(DOMAINS.get(self.function, (-6, 6)), self.dtype)
+        ends = np.array(input_range(self.function), self.dtype)
         x = self.rng().uniform(*ends, self.count).astype(self.dtype)
         return [x.clip(*np.nextafter(ends, ends[::-1]))]  # Rounding could reach a pole.
 
     def expected(self, *inputs: np.ndarray) -> dict[str, Arrays]:
-        wide = inputs[0].astype(np.longdouble)
-        return {EXACT: [DEFINITIONS[self.function](wide).astype(np.float64)]}
+        (name, keywords), wide = our_call(self.function), widen(inputs[0])
+        exact = REFERENCES[name].value(wide, **as_computed(name, self.dtype, keywords))
+        return {EXACT: [exact.astype(np.float64)]}
 
     def disagreement(self, got: Arrays, want: Arrays, strict: bool) -> str | None:
         ours = (0.0, 16 * float(np.finfo(self.dtype).eps))

@@ -12,7 +12,7 @@ from torch.nn import functional
 import lanewise as lw
 
 from ..cases import CopyCase, PoolCase
-from ..cases.activations import DOMAINS, LIBM
+from ..cases.activations import LIBM, input_range, our_call
 from ..groups import ADAPTIVE, POOL, both_orders, both_ways
 from ..libraries.torch import ACTIVATIONS
 
@@ -130,9 +130,10 @@ def _copy(case: CopyCase, device: Device) -> Calls:
 
 
 def _activation(name: str, count: int, dtype: str, device: Device) -> Calls:
-    x = device.uniform(count, dtype, *DOMAINS.get(name, (-6, 6)))
+    x = device.uniform(count, dtype, *input_range(name))
+    ours, keywords = our_call(name)
     theirs = ACTIVATIONS.get(name) or getattr(torch, name)
-    calls = Calls([x], partial(getattr(lw, name), x), [partial(theirs, x)])
+    calls = Calls([x], partial(getattr(lw, ours), x, **keywords), [partial(theirs, x)])
     if device.cupy and name in CUPY_NAMES:
         function = getattr(device.cupy, CUPY_NAMES[name])
         calls.cupy.append(partial(function, device.cupy.from_dlpack(x)))

@@ -19,9 +19,24 @@ from ..cases import (
     PoolCase,
     RoutingCase,
 )
-from ..cases.activations import ALPHA, T_MAX, THRESHOLD
+from ..cases.activations import (
+    ALPHA,
+    EXPONENT,
+    HIGH,
+    LOW,
+    SCALE,
+    SCALE_A,
+    SCALE_B,
+    SHIFT,
+    SHRINK,
+    T_MAX,
+    THRESHOLD,
+)
+from ..cases.chains import ChainCase, as_list
 from ..cases.indices import corners, distinct_values, flat_offsets, taps
+from ..cases.softmax import PreluCase, SoftmaxCase
 from . import Call, Candidates, by_kind_of_case
+from .compilers import jax_functions
 
 candidates = by_kind_of_case()
 
@@ -188,17 +203,50 @@ def copy(case: CopyCase, *arrays: np.ndarray) -> Candidates:
 
 
 ACTIVATIONS: dict[str, Function] = {
-    "relu": jax.nn.relu,
     "softsign": jax.nn.soft_sign,
     "brelu": lambda x: jnp.clip(x, 0.0, T_MAX),
     "leaky_relu": lambda x: jax.nn.leaky_relu(x, ALPHA),
     "thresholded_relu": lambda x: jnp.where(x > THRESHOLD, x, 0.0),
     "logit": lambda x: jnp.log(x / (1 - x)),
-    "mish": jax.nn.mish,
+    "gelu": partial(jax.nn.gelu, approximate=False),
+    "gelu_tanh": jax.nn.gelu,
+    "stanh": lambda x: SCALE_B * jnp.tanh(SCALE_A * x),
+    "tanh_shrink": lambda x: x - jnp.tanh(x),
+    "hard_shrink": lambda x: jnp.where(abs(x) > SHRINK, x, 0.0),
+    "soft_shrink": lambda x: x - jnp.clip(x, -SHRINK, SHRINK),
+    "clip": partial(jnp.clip, min=LOW, max=HIGH),
+    "affine": lambda x: SCALE * x + SHIFT,
+    "pow": lambda x: x**EXPONENT,
+    **{name: getattr(jax.lax, name) for name in ("erf", "erfc", "rsqrt")},
 }
 
 
 @candidates.register
 def activation(case: ActivationCase, x: np.ndarray) -> Candidates:
-    function = ACTIVATIONS.get(case.function) or getattr(jnp, case.function)
+    name = case.function
+    function = ACTIVATIONS.get(name) or getattr(jnp, name, None) or getattr(jax.nn, name)
     yield case.function, partial(_compile, function, x)
+
+
+@candidates.register
+def chain(case: ChainCase, *inputs: np.ndarray) -> Candidates:
+    function, arrays = jax.jit(partial(case.chain, jax_functions())), list(map(jnp.asarray, inputs))
+    yield "jit", lambda: Call(lambda: jax.block_until_ready(function(*arrays)), as_list)
+
+
+@candidates.register
+def softmax(case: SoftmaxCase, *arrays: np.ndarray) -> Candidates:
+    def gradient(dy: jax.Array, y: jax.Array, axis: int) -> jax.Array:
+        return y * (dy - (dy * y).sum(axis, keepdims=True))
+
+    function = getattr(jax.nn, case.function, gradient)
+    yield case.function, partial(_compile, partial(function, axis=case.axis), *arrays)
+
+
+@candidates.register
+def prelu(case: PreluCase, *arrays: np.ndarray) -> Candidates:
+    def gradients(dy: jax.Array, x: jax.Array, slope: jax.Array) -> Any:
+        return jax.vjp(jax.nn.leaky_relu, x, slope)[1](dy)
+
+    function = jax.nn.leaky_relu if case.function == "prelu" else gradients
+    yield case.function, partial(_compile, function, *arrays)

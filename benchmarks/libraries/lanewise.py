@@ -14,6 +14,11 @@ from ..cases import (
     PoolCase,
     RoutingCase,
 )
+from ..cases.activations import our_call
+from ..cases.chains import NUMPY, ChainCase, as_list
+from ..cases.medians import HalvingCase
+from ..cases.softmax import PreluCase, QuantizedConcatCase, SoftmaxCase
+from ..cases.statistics import NODATA, OverviewCase, SlidingCase
 from . import Call, Candidates, by_kind_of_case
 
 candidates = by_kind_of_case()
@@ -86,4 +91,40 @@ def copy(case: CopyCase, *arrays: np.ndarray) -> Candidates:
 
 @candidates.register
 def activation(case: ActivationCase, x: np.ndarray) -> Candidates:
-    return _public(case.function, x)
+    name, keywords = our_call(case.function)
+    return _public(name, x, **keywords)
+
+
+@candidates.register
+def chain(case: ChainCase, *inputs: np.ndarray) -> Candidates:
+    yield "fuse", lambda: Call(partial(lw.fuse(partial(case.chain, NUMPY)), *inputs), as_list)
+
+
+@candidates.register
+def softmax(case: SoftmaxCase, *arrays: np.ndarray) -> Candidates:
+    return _public(case.function, *arrays, case.axis)
+
+
+@candidates.register
+def prelu(case: PreluCase, *arrays: np.ndarray) -> Candidates:
+    return _public(case.function, *arrays)
+
+
+@candidates.register
+def quantized_concat(case: QuantizedConcatCase, *arrays: np.ndarray) -> Candidates:
+    return _public("concat", list(arrays), 1, quant=case.quant)
+
+
+@candidates.register
+def sliding(case: SlidingCase, x: np.ndarray) -> Candidates:
+    return _public(f"{case.op}_pool", x, case.size, 1, **case.keywords)
+
+
+@candidates.register
+def overview(case: OverviewCase, x: np.ndarray) -> Candidates:
+    return _public("avg_pool", x, 2, nodata=NODATA)
+
+
+@candidates.register
+def halving(case: HalvingCase, x: np.ndarray) -> Candidates:
+    return _public("median_pool", x, 2, axes=tuple(range(x.ndim)))

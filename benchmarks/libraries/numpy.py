@@ -16,8 +16,21 @@ from ..cases import (
     PoolCase,
     RoutingCase,
 )
-from ..cases.activations import ALPHA, T_MAX, THRESHOLD
+from ..cases.activations import (
+    ALPHA,
+    EXPONENT,
+    HIGH,
+    LOW,
+    SCALE,
+    SCALE_A,
+    SCALE_B,
+    SHIFT,
+    SHRINK,
+    T_MAX,
+    THRESHOLD,
+)
 from ..cases.indices import corners, flat_offsets, taps
+from ..cases.medians import HalvingCase
 from . import Call, Candidates, by_kind_of_case
 
 candidates = by_kind_of_case()
@@ -205,6 +218,16 @@ def _mish(x: np.ndarray) -> np.ndarray:
     return np.multiply(x, np.tanh(np.log(y, out=y), out=y), out=y)
 
 
+def _over_one_plus_exp(numerator: np.ndarray | float, x: np.ndarray) -> np.ndarray:
+    y = np.negative(x)
+    return np.divide(numerator, np.add(np.exp(y, out=y), 1, out=y), out=y)
+
+
+def _softplus(x: np.ndarray) -> np.ndarray:
+    y = np.exp(x)
+    return np.log(np.add(y, 1, out=y), out=y)
+
+
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "relu": lambda x: np.maximum(x, 0),
     "softsign": _softsign,
@@ -213,10 +236,32 @@ ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "thresholded_relu": lambda x: x * (x > THRESHOLD),
     "logit": _logit,
     "mish": _mish,
+    "sigmoid": lambda x: _over_one_plus_exp(1, x),
+    **dict.fromkeys(["silu", "swish"], lambda x: _over_one_plus_exp(x, x)),
+    "softplus": _softplus,
+    "log_sigmoid": lambda x: -_softplus(-x),
+    **dict.fromkeys(["elu", "celu"], lambda x: np.maximum(x, np.expm1(np.minimum(x, 0)))),
+    "stanh": lambda x: SCALE_B * np.tanh(SCALE_A * x),
+    "tanh_shrink": lambda x: x - np.tanh(x),
+    "hard_sigmoid": lambda x: (x * (1 / 6) + 0.5).clip(0, 1),
+    "hard_swish": lambda x: (x * (1 / 6) + 0.5).clip(0, 1) * x,
+    "hard_shrink": lambda x: x * (abs(x) > SHRINK),
+    "soft_shrink": lambda x: x - x.clip(-SHRINK, SHRINK),
+    "relu6": lambda x: x.clip(0, 6),
+    "clip": lambda x: x.clip(LOW, HIGH),
+    "affine": lambda x: x * SCALE + SHIFT,
+    "rsqrt": lambda x: np.reciprocal(y := np.sqrt(x), out=y),
+    "pow": lambda x: x**EXPONENT,
+    "round": np.rint,
 }
 
 
 @candidates.register
 def activation(case: ActivationCase, x: np.ndarray) -> Candidates:
-    function = ACTIVATIONS.get(case.function) or getattr(np, case.function)
-    yield _plain(case.function, partial(function, x))
+    if function := ACTIVATIONS.get(case.function) or getattr(np, case.function, None):
+        yield _plain(case.function, partial(function, x))
+
+
+@candidates.register
+def halving(case: HalvingCase, x: np.ndarray) -> Candidates:
+    yield "median", partial(Call, partial(case.by_numpy, x), np.asarray)

@@ -19,8 +19,21 @@ from ..cases import (
     PoolCase,
     RoutingCase,
 )
-from ..cases.activations import ALPHA, T_MAX, THRESHOLD
+from ..cases.activations import (
+    ALPHA,
+    EXPONENT,
+    HIGH,
+    LOW,
+    SCALE,
+    SCALE_A,
+    SCALE_B,
+    SHIFT,
+    SHRINK,
+    T_MAX,
+    THRESHOLD,
+)
 from ..cases.indices import flat_offsets, plane_offsets
+from ..cases.softmax import PreluCase, QuantizedConcatCase, SoftmaxCase
 from ..memory import aligned_copy, aligned_empty
 from . import Call, Candidates, by_kind_of_case
 
@@ -207,27 +220,88 @@ def copy(case: CopyCase, *arrays: np.ndarray) -> Candidates:
     yield node.op_type, partial(_session, [node], inputs, outputs, {})
 
 
-def _activation(case: ActivationCase, x: np.ndarray) -> Call:
-    zero, one, t_max = (np.array(value, case.dtype) for value in (0, 1, T_MAX))
-    steps: dict[str, list[Step]] = {
-        "expm1": [("Exp", {}, ()), ("Sub", {}, (one,))],
-        "brelu": [("Clip", {}, (zero, t_max))],
-        "leaky_relu": [("LeakyRelu", {"alpha": ALPHA}, ())],
-        "thresholded_relu": [("ThresholdedRelu", {"alpha": THRESHOLD}, ())],
+def _activation_steps(dtype: np.dtype) -> dict[str, list[Step]]:
+    """Those that are not one node of the same name."""
+
+    def node(op: str, *numbers: float, **attributes: Any) -> Step:
+        return op, attributes, tuple(np.array(number, dtype) for number in numbers)
+
+    return {
+        "expm1": [node("Exp"), node("Sub", 1)],
+        "brelu": [node("Clip", 0, T_MAX)],
+        "relu6": [node("Clip", 0, 6)],
+        "clip": [node("Clip", LOW, HIGH)],
+        "leaky_relu": [node("LeakyRelu", alpha=ALPHA)],
+        "thresholded_relu": [node("ThresholdedRelu", alpha=THRESHOLD)],
+        "gelu_tanh": [node("Gelu", approximate="tanh")],
+        "log_sigmoid": [node("Neg"), node("Softplus"), node("Neg")],
+        "stanh": [node("Mul", SCALE_A), node("Tanh"), node("Mul", SCALE_B)],
+        "hard_sigmoid": [node("HardSigmoid", alpha=1 / 6)],
+        "hard_swish": [node("HardSwish")],
+        "hard_shrink": [node("Shrink", lambd=SHRINK)],
+        "soft_shrink": [node("Shrink", lambd=SHRINK, bias=SHRINK)],
+        "affine": [node("Mul", SCALE), node("Add", SHIFT)],
+        "log1p": [node("Add", 1), node("Log")],
+        "log2": [node("Log"), node("Mul", 1 / np.log(2))],
+        "log10": [node("Log"), node("Mul", 1 / np.log(10))],
+        "rsqrt": [node("Sqrt"), node("Reciprocal")],
+        "square": [node("Pow", 2)],
+        "pow": [node("Pow", EXPONENT)],
+        "erfc": [node("Erf"), node("Neg"), node("Add", 1)],
     }
-    if case.function == "logit":  # it reads x twice, so it is no chain
-        wiring = [
-            ("Sub", ["one", "x"], "rest"),
-            ("Div", ["x", "rest"], "odds"),
-            ("Log", ["odds"], "y"),
-        ]
+
+
+# These read x twice, so they are no chains. ONNX Runtime fuses the gated ones itself.
+_WIRINGS = {
+    "logit": [
+        ("Sub", ["one", "x"], "rest"),
+        ("Div", ["x", "rest"], "odds"),
+        ("Log", ["odds"], "y"),
+    ],
+    **dict.fromkeys(["silu", "swish"], (("Sigmoid", ["x"], "gate"), ("Mul", ["x", "gate"], "y"))),
+    "tanh_shrink": [("Tanh", ["x"], "tanh"), ("Sub", ["x", "tanh"], "y")],
+}
+
+
+def _activation(case: ActivationCase, x: np.ndarray) -> Call:
+    name = case.function
+    if wiring := _WIRINGS.get(name):
         nodes = [helper.make_node(op, sources, [result]) for op, sources, result in wiring]
-        constants = {"one": one}
+        constants = {"one": np.ones((), case.dtype)} if name == "logit" else {}
     else:
-        nodes, constants = _chain(steps.get(case.function, [(case.function.title(), {}, ())]))
+        nodes, constants = _chain(_activation_steps(case.dtype).get(name, [(name.title(), {}, ())]))
     return _session(nodes, {"x": x}, {"y": aligned_empty(x.shape, x.dtype)}, constants)
 
 
 @candidates.register
 def activation(case: ActivationCase, x: np.ndarray) -> Candidates:
     yield case.function, partial(_activation, case, x)
+
+
+def _one_step(x: np.ndarray, step: Step) -> Call:
+    nodes, constants = _chain([step])
+    return _session(nodes, {"x": x}, {"y": aligned_empty(x.shape, x.dtype)}, constants)
+
+
+@candidates.register
+def softmax(case: SoftmaxCase, x: np.ndarray, *_: np.ndarray) -> Candidates:
+    if op := {"softmax": "Softmax", "log_softmax": "LogSoftmax"}.get(case.function):
+        yield op, partial(_one_step, x, (op, {"axis": case.axis}, ()))
+
+
+@candidates.register
+def prelu(case: PreluCase, x: np.ndarray, *others: np.ndarray) -> Candidates:
+    if case.function == "prelu":
+        yield "PRelu", partial(_one_step, x, ("PRelu", {}, others))
+
+
+@candidates.register
+def quantized_concat(case: QuantizedConcatCase, *arrays: np.ndarray) -> Candidates:
+    names, constants = ["scale0", "zero0"], {}
+    for n, (scale, zero) in enumerate(case.quant):
+        names += [f"x{n}", f"scale{n}", f"zero{n}"]
+        constants |= {f"scale{n}": np.array(scale, "f4"), f"zero{n}": np.array(zero, "u1")}
+    node = helper.make_node("QLinearConcat", names, ["y"], domain="com.microsoft", axis=1)
+    inputs = {f"x{n}": x for n, x in enumerate(arrays)}
+    out = aligned_copy(np.concatenate(arrays, 1))
+    yield "QLinearConcat", partial(_session, [node], inputs, {"y": out}, constants)

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from ..cases import CopyCase, PoolCase
+from ..cases.statistics import SlidingCase
 from . import Call, Candidates, by_kind_of_case
 
 candidates = by_kind_of_case()
@@ -55,3 +56,21 @@ def copy(case: CopyCase, *arrays: np.ndarray) -> Candidates:
     else:
         split = partial(cv2.split, arrays[0].reshape(1, -1, case.count))
         yield "split", partial(Call, split, lambda ys: [y.reshape(case.piece_shape) for y in ys])
+
+
+def _deviation(image: np.ndarray, window: tuple[int, int]) -> np.ndarray:
+    mean, squares = cv2.blur(image, window), cv2.sqrBoxFilter(image, cv2.CV_32F, window)
+    return cv2.sqrt(cv2.subtract(squares, cv2.multiply(mean, mean, mean), squares), squares)
+
+
+@candidates.register
+def sliding(case: SlidingCase, x: np.ndarray) -> Candidates:
+    if case.is_series or case.has_gaps:
+        return
+    call, window = partial(Call, read=np.asarray), (case.size, case.size)
+    if case.op == "avg":
+        yield "blur", partial(call, partial(cv2.blur, x, window))
+    elif case.op == "std":
+        yield "sqrBoxFilter, blur", partial(call, partial(_deviation, x, window))
+    elif case.op == "median" and (case.size <= 5 or x.dtype == np.uint8):
+        yield "medianBlur", partial(call, partial(cv2.medianBlur, x, case.size))

@@ -16,8 +16,21 @@ from ..cases import (
     PoolCase,
     RoutingCase,
 )
-from ..cases.activations import ALPHA, T_MAX, THRESHOLD
+from ..cases.activations import (
+    ALPHA,
+    EXPONENT,
+    HIGH,
+    LOW,
+    SCALE,
+    SCALE_A,
+    SCALE_B,
+    SHIFT,
+    SHRINK,
+    T_MAX,
+    THRESHOLD,
+)
 from ..cases.indices import flat_offsets
+from ..cases.softmax import PreluCase, SoftmaxCase
 from ..memory import aligned_copy
 from . import Call, Candidates, by_kind_of_case
 
@@ -151,6 +164,10 @@ def copy(case: CopyCase, *arrays: np.ndarray) -> Candidates:
     yield case.op, partial(_compile, graph, *arrays)
 
 
+def _times(x: ov.Node, factor: float) -> ov.Node:
+    return ops.multiply(x, np.float32(factor))
+
+
 ACTIVATIONS: dict[str, Graph] = {
     "expm1": lambda x: ops.subtract(ops.exp(x), np.float32(1)),
     "brelu": lambda x: ops.clamp(x, 0.0, T_MAX),
@@ -159,6 +176,32 @@ ACTIVATIONS: dict[str, Graph] = {
         ops.greater(x, np.float32(THRESHOLD)), x, np.float32(0)
     ),
     "logit": lambda x: ops.log(ops.divide(x, ops.subtract(np.float32(1), x))),
+    "silu": ops.swish,
+    "gelu": lambda x: ops.gelu(x, "erf"),
+    "gelu_tanh": lambda x: ops.gelu(x, "tanh"),
+    **dict.fromkeys(["elu", "celu"], lambda x: ops.elu(x, 1.0)),
+    "selu": lambda x: ops.selu(x, np.float32([1.67326324]), np.float32([1.05070099])),
+    "log_sigmoid": lambda x: ops.negative(ops.softplus(ops.negative(x))),
+    "stanh": lambda x: _times(ops.tanh(_times(x, SCALE_A)), SCALE_B),
+    "tanh_shrink": lambda x: x - ops.tanh(x),
+    "hard_sigmoid": ops.hsigmoid,
+    "hard_swish": ops.hswish,
+    "hard_shrink": lambda x: ops.select(
+        ops.greater(ops.abs(x), np.float32(SHRINK)), x, np.float32(0)
+    ),
+    "soft_shrink": lambda x: x - ops.clamp(x, -SHRINK, SHRINK),
+    "relu6": lambda x: ops.clamp(x, 0.0, 6.0),
+    "clip": lambda x: ops.clamp(x, LOW, HIGH),
+    "affine": lambda x: ops.add(_times(x, SCALE), np.float32(SHIFT)),
+    "log1p": lambda x: ops.log(ops.add(x, np.float32(1))),
+    "log2": lambda x: _times(ops.log(x), 1 / np.log(2)),
+    "log10": lambda x: _times(ops.log(x), 1 / np.log(10)),
+    "rsqrt": lambda x: ops.divide(np.float32(1), ops.sqrt(x)),
+    "reciprocal": lambda x: ops.divide(np.float32(1), x),
+    "square": lambda x: x * x,
+    "pow": lambda x: ops.power(x, np.float32(EXPONENT)),
+    "erfc": lambda x: ops.subtract(np.float32(1), ops.erf(x)),
+    "ceil": ops.ceiling,
 }
 
 
@@ -166,3 +209,15 @@ ACTIVATIONS: dict[str, Graph] = {
 def activation(case: ActivationCase, x: np.ndarray) -> Candidates:
     graph = ACTIVATIONS.get(case.function) or getattr(ops, case.function)
     yield case.function, partial(_compile, lambda node: [graph(node)], x)
+
+
+@candidates.register
+def softmax(case: SoftmaxCase, x: np.ndarray, *_: np.ndarray) -> Candidates:
+    if function := getattr(ops, case.function, None):
+        yield case.function, partial(_compile, lambda node: [function(node, case.axis)], x)
+
+
+@candidates.register
+def prelu(case: PreluCase, x: np.ndarray, *others: np.ndarray) -> Candidates:
+    if case.function == "prelu":
+        yield "prelu", partial(_compile, lambda node: [ops.prelu(node, others[0].ravel())], x)

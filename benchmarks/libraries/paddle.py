@@ -16,7 +16,16 @@ from ..cases import (
     PoolCase,
     RoutingCase,
 )
-from ..cases.activations import ALPHA, T_MAX, THRESHOLD
+from ..cases.activations import (
+    ALPHA,
+    EXPONENT,
+    HIGH,
+    LOW,
+    SCALE,
+    SHIFT,
+    T_MAX,
+    THRESHOLD,
+)
 from ..cases.indices import distinct_values
 from . import Call, Candidates, by_kind_of_case
 
@@ -170,11 +179,18 @@ ACTIVATIONS: dict[str, Function] = {
     "brelu": partial(functional.hardtanh, min=0.0, max=T_MAX),
     "leaky_relu": partial(functional.leaky_relu, negative_slope=ALPHA),
     "thresholded_relu": partial(functional.thresholded_relu, threshold=THRESHOLD),
-    **{name: getattr(functional, name) for name in ("relu", "softsign", "mish")},
+    "gelu_tanh": partial(functional.gelu, approximate=True),
+    "clip": partial(paddle.clip, min=LOW, max=HIGH),
+    "affine": partial(paddle.scale, scale=SCALE, bias=SHIFT),
+    "pow": partial(paddle.pow, y=EXPONENT),
 }
 
 
 @candidates.register
 def activation(case: ActivationCase, x: np.ndarray) -> Candidates:
-    function = ACTIVATIONS.get(case.function) or getattr(paddle, case.function)
-    yield case.function, lambda: Call(partial(function, paddle.from_dlpack(x)), paddle.Tensor.numpy)
+    name = case.function
+    spellings = (
+        getattr(m, n, None) for m in (functional, paddle) for n in (name, name.replace("_", ""))
+    )
+    if function := ACTIVATIONS.get(name) or next(filter(None, spellings), None):
+        yield name, lambda: Call(partial(function, paddle.from_dlpack(x)), paddle.Tensor.numpy)

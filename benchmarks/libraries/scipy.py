@@ -1,5 +1,6 @@
 """SciPy's `ndimage` filters, whose cost does not grow with the window."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import ndimage
 from ..cases import (
     PoolCase,
 )
+from ..cases.statistics import SlidingCase
 from . import Call, Candidates, by_kind_of_case
 
 candidates = by_kind_of_case()
@@ -35,3 +37,23 @@ def pooling(case: PoolCase, x: np.ndarray) -> Candidates:
         yield "maximum_filter", partial(call, run)
     elif case.reducer == "avg" and case.as_reduction():
         yield "uniform_filter1d", partial(call, partial(_block_average, case, x))
+
+
+def _deviation(mean: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
+    return np.sqrt(mean(x * x) - np.square(mean(x)))
+
+
+@candidates.register
+def sliding(case: SlidingCase, x: np.ndarray) -> Candidates:
+    if case.has_gaps:
+        return
+    call = partial(Call, read=np.asarray)
+    origin, axes = (case.size - 1) // 2 * case.is_series, range(len(case.shape))
+    window = {"size": case.size, "origin": origin, "axes": tuple(axes)}
+    mean = partial(ndimage.uniform_filter, **window)
+    if case.op == "avg" and x.dtype.kind == "f":
+        yield "uniform_filter", partial(call, partial(mean, x))
+    elif case.op == "std":
+        yield "uniform_filter twice", partial(call, partial(_deviation, mean, x))
+    elif case.op == "median" and (case.is_series or case.size < 16):  # Larger ones take minutes.
+        yield "median_filter", partial(call, partial(ndimage.median_filter, x, **window))

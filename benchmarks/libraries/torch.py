@@ -16,9 +16,23 @@ from ..cases import (
     PoolCase,
     RoutingCase,
 )
-from ..cases.activations import ALPHA, T_MAX, THRESHOLD
+from ..cases.activations import (
+    ALPHA,
+    EXPONENT,
+    HIGH,
+    LOW,
+    SCALE,
+    SCALE_A,
+    SCALE_B,
+    SHIFT,
+    T_MAX,
+    THRESHOLD,
+)
+from ..cases.chains import ChainCase, as_list
 from ..cases.indices import flat_offsets
+from ..cases.softmax import PreluCase, SoftmaxCase
 from . import Call, Candidates, by_kind_of_case
+from .compilers import torch_functions
 
 candidates = by_kind_of_case()
 
@@ -189,7 +203,19 @@ ACTIVATIONS: dict[str, Function] = {
     "brelu": partial(torch.clamp, min=0.0, max=T_MAX),
     "leaky_relu": partial(functional.leaky_relu, negative_slope=ALPHA),
     "thresholded_relu": partial(torch.threshold, threshold=THRESHOLD, value=0.0),
-    "mish": functional.mish,
+    **{name: getattr(functional, name) for name in ("mish", "silu", "gelu", "softplus", "elu")},
+    **{
+        name: getattr(functional, name.replace("_", ""))
+        for name in ("log_sigmoid", "hard_sigmoid", "hard_swish", "hard_shrink", "soft_shrink")
+    },
+    "relu6": functional.relu6,
+    "swish": functional.silu,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "tanh_shrink": functional.tanhshrink,
+    "stanh": lambda x: (x * SCALE_A).tanh_().mul_(SCALE_B),
+    "clip": partial(torch.clamp, min=LOW, max=HIGH),
+    "affine": partial(torch.add, torch.tensor(SHIFT), alpha=SCALE),
+    "pow": partial(torch.pow, exponent=EXPONENT),
 }
 
 
@@ -197,3 +223,40 @@ ACTIVATIONS: dict[str, Function] = {
 def activation(case: ActivationCase, x: np.ndarray) -> Candidates:
     function = ACTIVATIONS.get(case.function) or getattr(torch, case.function)
     yield case.function, partial(Call, partial(function, _tensor(x)), torch.Tensor.numpy)
+
+
+@candidates.register
+def chain(case: ChainCase, *inputs: np.ndarray) -> Candidates:
+    function, tensors = partial(case.chain, torch_functions()), list(map(_tensor, inputs))
+    torch.compiler.reset()
+    yield "eager", lambda: Call(partial(function, *tensors), as_list)
+    yield (
+        "compile",
+        lambda: Call(partial(torch.compile(function, dynamic=False), *tensors), as_list),
+    )
+
+
+@candidates.register
+def softmax(case: SoftmaxCase, *arrays: np.ndarray) -> Candidates:
+    tensors = list(map(_tensor, arrays))
+    if case.function == "softmax_grad":
+        run = partial(torch._softmax_backward_data, *tensors, case.axis, torch.float32)
+    else:
+        run = partial(getattr(torch, case.function), *tensors, case.axis)
+    yield case.function, partial(Call, run, torch.Tensor.numpy)
+
+
+@candidates.register
+def prelu(case: PreluCase, *arrays: np.ndarray) -> Candidates:
+    *tensors, slope = map(_tensor, arrays)
+
+    def backward() -> tuple[torch.Tensor, torch.Tensor]:
+        """What autograd runs."""
+        dx, shares = torch.ops.aten._prelu_kernel_backward.default(*tensors, slope)
+        return dx, shares.sum_to_size(slope.shape)
+
+    if case.function == "prelu":
+        run = partial(torch.prelu, *tensors, slope.ravel())
+        yield "prelu", partial(Call, run, torch.Tensor.numpy)
+    else:
+        yield "backward", partial(Call, backward, lambda pair: [y.numpy() for y in pair])

@@ -23,8 +23,11 @@ from ..cases import (
     PoolCase,
     RoutingCase,
 )
-from ..cases.activations import ALPHA
+from ..cases.activations import (
+    ALPHA,
+)
 from ..cases.indices import corners
+from ..cases.softmax import PreluCase, SoftmaxCase
 from . import Call, Candidates, by_kind_of_case
 
 candidates = by_kind_of_case()
@@ -76,7 +79,7 @@ def _model(
     elif options is not None:
         node.builtinOptions = options
         node.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__[:-1])
-    code.builtinCode = code.deprecatedBuiltinCode = op
+    code.builtinCode, code.deprecatedBuiltinCode = op, min(op, 127)  # That one is a byte.
     graph.operators, model.operatorCodes, model.subgraphs = [node], [code], [graph]
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
@@ -224,7 +227,26 @@ def activation(case: ActivationCase, x: np.ndarray) -> Candidates:
     if case.function == "leaky_relu":
         options = schema.LeakyReluOptionsT()
         options.alpha = ALPHA
+    elif case.function == "gelu_tanh":
+        options = schema.GeluOptionsT()
+        options.approximate = True
     # It has no clamp with free bounds, but RELU6 is that kernel, and no input here is above 6.
-    name = "RELU6" if case.function == "brelu" else case.function.upper()
-    if hasattr(Op, name):
+    renamed = {"brelu": "RELU6", "sigmoid": "LOGISTIC", "gelu_tanh": "GELU", "celu": "ELU"}
+    name = renamed.get(case.function, case.function.upper())
+    if hasattr(Op, name) and name != "POW":  # That takes two inputs, and is not delegated.
         yield name, partial(_build, [x], [x.shape], getattr(Op, name), options)
+
+
+@candidates.register
+def softmax(case: SoftmaxCase, x: np.ndarray, *_: np.ndarray) -> Candidates:
+    """It has no other axis, and no logarithm."""
+    if case.function == "softmax" and case.axis == x.ndim - 1:
+        options = schema.SoftmaxOptionsT()
+        options.beta = 1.0
+        yield "SOFTMAX", partial(_build, [x], [x.shape], Op.SOFTMAX, options)
+
+
+@candidates.register
+def prelu(case: PreluCase, x: np.ndarray, *others: np.ndarray) -> Candidates:
+    if case.function == "prelu":
+        yield "PRELU", partial(_build, [x], [x.shape], Op.PRELU, None, others[0])

@@ -1,11 +1,12 @@
-"""python -m benchmarks.models [models | operators]"""
+"""python -m benchmarks.models [models | compiled | operators]"""
 
 import argparse
+import os
 
 import torch
 
 from .. import machine
-from . import networks, operators
+from . import compiled, networks, operators
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -13,9 +14,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument(
         "part",
         nargs="?",
-        choices=["models", "operators"],
+        choices=["models", "compiled", "operators"],
         default="models",
-        help="whole models and layers, or each operator at each size, to set the policy by",
+        help="whole models and layers, layers under torch.compile, or each operator at each size",
     )
     parser.add_argument("--only", nargs="+", default=["*"], help="names, with shell wildcards")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
@@ -31,10 +32,13 @@ def main(arguments: list[str] | None = None) -> None:
         help="the operators' inputs have 2**POWER elements",
     )
     options = parser.parse_args(arguments)
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Else the profiler logs between the rows.
     torch.set_num_threads(options.threads)
     print(f"{machine.describe()['cpu']}, {options.threads} threads, PyTorch {torch.__version__}\n")
     if options.part == "models":
         networks.report(options.only, options.rounds)
+    elif options.part == "compiled":
+        compiled.report(options.only, options.rounds)
     else:
         dtypes = [getattr(torch, name) for name in options.dtypes]
         operators.report(options.only, dtypes, options.sizes, options.rounds)

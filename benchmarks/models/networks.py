@@ -1,7 +1,7 @@
 """Whole models and single layers, under `accelerate()` as it is shipped."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -9,8 +9,10 @@ from torch import nn
 
 from examples import keypoints, resnet, segnet
 from lanewise.torch import accelerate
+from lanewise.torch._translations import ATEN
 
-from .timing import compare, is_chosen, print_heading, print_row
+from . import architectures
+from .timing import is_chosen, paired, print_heading, print_row
 
 Call = Callable[[], object]
 
@@ -53,6 +55,14 @@ def prepare(
 
 
 def cases() -> Iterator[tuple[str, Callable[[], Call]]]:
+    for label, build, shapes in [
+        ("Detector", architectures.Detector, [(1, 3, 416, 416), (1, 3, 640, 640)]),
+        ("MobileNetV3", architectures.mobilenet_v3, [(1, 3, 224, 224), (4, 3, 224, 224)]),
+        ("Transformer", architectures.transformer, [(1, 32, 256), (4, 128, 256)]),
+    ]:
+        for use, shape in [(inference, shapes[0]), (inference, shapes[1]), (training, shapes[0])]:
+            name = f"{label}, {'x'.join(map(str, shape))}, {use.__name__}"
+            yield name, partial(prepare, use, build, *shape)
     uses = {
         "no_grad": inference,
         "grad enabled": partial,
@@ -74,9 +84,32 @@ def cases() -> Iterator[tuple[str, Callable[[], Call]]]:
     yield "Tanh perceptron, 1x64, inference", partial(prepare, inference, perceptron, 1, 64)
 
 
+def shares(call: Call, repeats: int = 3) -> Counter[str]:
+    """The part of stock PyTorch's time that goes to each operator that we have a kernel for."""
+    with torch.autograd.profiler.profile() as profile, torch.profiler.record_function("whole"):
+        for _ in range(repeats):
+            call()
+    (whole,) = [event for event in profile.function_events if event.name == "whole"]
+    parts, events = Counter(), [whole]
+    for event in events:
+        if (name := event.name.removeprefix("aten::")) in ATEN:
+            parts[name] += event.cpu_time_total / whole.cpu_time_total
+        else:
+            events += event.cpu_children
+    return parts
+
+
 def report(patterns: Sequence[str], rounds: int) -> None:
-    print_heading("Case", "Stock, ms", "Accelerated, ms", "Speed-up")
+    print("The ceiling is the speed-up if the operators that we have kernels for took no time.\n")
+    print_heading("Case", "Stock, ms", "Speed-up", "Ceiling", "Their shares")
     for name, make in cases():
         if is_chosen(name, patterns):
-            stock, ours = compare(make(), [nullcontext, accelerate], rounds, turn_seconds=0.2)
-            print_row(name, f"{stock * 1e3:.3f}", f"{ours * 1e3:.3f}", f"{stock / ours:.2f}x")
+            stock, gain = paired(call := make(), accelerate, 4 * rounds)
+            parts = shares(call)
+            is_layer = name.startswith("MaxPool")  # Nothing else takes time.
+            print_row(
+                name,
+                *(f"{stock * 1e3:.3f}", f"{gain:.2f}x"),
+                "-" if is_layer else f"{1 / (1 - parts.total()):.2f}x",
+                ", ".join(f"{op} {part:.1%}" for op, part in parts.most_common() if part >= 0.005),
+            )

@@ -8,18 +8,20 @@ from unittest import mock
 
 import torch
 
-from lanewise.torch import _policy, accelerate
+from lanewise.torch import _dispatcher, _policy, accelerate
 from lanewise.torch._translations import ATEN
 
-from .timing import compare, is_chosen, print_heading, print_row
+from .timing import Setting, compare, is_chosen, print_heading, print_row
 
 LEGEND = """\
 A cell is stock's time over ours, with every call taken whatever the policy says.
 `*`: the policy takes it. `!`: it does, though stock is faster. `-`: it cannot be taken.
+A policy counts work, which for windows is the size times their overlap.
 The last column is what a row in the policy adds to a small call that is handed back.
 """
 CHANNELS = 32
 aten = torch.ops.aten
+PARAMETERS = {"pow.Tensor_Scalar": (1.7,), "softplus_backward": (1, 20), "clamp": (0, 1)}
 
 
 def variants(name: str) -> list[tuple[int, ...]]:
@@ -53,6 +55,12 @@ def make_arguments(name: str, x: torch.Tensor, variant: tuple[int, ...]) -> tupl
         return [half.clone() for half in x.chunk(2, 1)], 1
     if name == "split_with_sizes_copy":
         return x, [x.shape[1] // 2] * 2, 1
+    if "softmax" in name:
+        return (x, x, -1, x.dtype) if name.endswith("_data") else (x, -1, False)
+    if "prelu" in name:
+        return x, x[:, :, :1, :1].clone()
+    if name.startswith("upsample"):
+        return x, [2 * length for length in x.shape[2:]]
     if name.startswith("threshold"):
         return x, 0.5, 0
     if "unpool" in name:
@@ -60,6 +68,8 @@ def make_arguments(name: str, x: torch.Tensor, variant: tuple[int, ...]) -> tupl
         _, indices = getattr(aten, f"max_pool{rank}d_with_indices")(whole, *window)
         indices = torch.empty_like(x, dtype=torch.int64).copy_(indices)
         return x, indices, whole.shape[2:], *(window[1:] if rank == 3 else [])
+    if parameters := PARAMETERS.get(name.removesuffix("_")):
+        return *[x] * (1 + name.endswith("_backward")), *parameters
     if not name.endswith("_backward"):
         return x, *window
     y = getattr(aten, name.removesuffix("_backward"))(x, *window)
@@ -70,7 +80,7 @@ def make_arguments(name: str, x: torch.Tensor, variant: tuple[int, ...]) -> tupl
 
 
 def make_call(name: str, x: torch.Tensor, variant: tuple[int, ...]) -> Callable[[], object]:
-    operator, arguments = getattr(aten, name).default, make_arguments(name, x, variant)
+    operator, arguments = _dispatcher.overload(name), make_arguments(name, x, variant)
     if not name.endswith("_"):
         return partial(operator, *arguments)
     scratch = x.clone()  # Both sides pay for the copy, which keeps the values in the domain.
@@ -84,11 +94,16 @@ def taking(name: str, dtype: torch.dtype, least: int) -> Iterator:
         yield acceleration
 
 
-def cell(name: str, dtype: torch.dtype, call: Callable, is_taken: bool, rounds: int) -> str:
-    with taking(name, dtype, 0) as acceleration:
+def takes(setting: Setting, name: str, call: Callable) -> bool:
+    with setting() as acceleration:
         call()
-    if not any(calls.taken for calls in acceleration.report().values()):
+    return acceleration.report().get(name, (0, 0))[0] > 0
+
+
+def cell(name: str, dtype: torch.dtype, call: Callable, rounds: int) -> str:
+    if not takes(partial(taking, name, dtype, 0), name, call):
         return "-"
+    is_taken = takes(accelerate, name, call)
     stock, ours = compare(call, [nullcontext, partial(taking, name, dtype, 0)], rounds, 0.002)
     return f"{stock / ours:.2f}{('*' if ours < stock else '!') * is_taken}"
 
@@ -102,17 +117,16 @@ def report(
     for name, dtype, memory_format in itertools.product(names, dtypes, _policy.DENSE):
         if memory_format == _policy.LAST and name != "cat" and ("1d" in name or "pool" not in name):
             continue  # To these, the format is the same or does not exist.
-        least = _policy.least_sizes(name).get((dtype, memory_format), float("inf"))
         for variant in variants(name):
             try:
                 small = make_call(name, make_input(name, dtype, memory_format, 10), variant)
                 small()
             except RuntimeError:  # PyTorch has no kernel for the dtype.
                 continue
-            cells, is_spared = [], _policy.spares_overlaps(name) and variant[0] > variant[1]
+            cells = []
             for power in powers:
                 call = make_call(name, make_input(name, dtype, memory_format, power), variant)
-                cells.append(cell(name, dtype, call, 2**power >= least and not is_spared, rounds))
+                cells.append(cell(name, dtype, call, rounds))
             settings = [nullcontext, partial(taking, name, dtype, 1 << 62)]
             stock, left = compare(small, settings, rounds, 0.002)
             label = f"{name} {'/'.join(map(str, variant))}".strip()

@@ -1,10 +1,12 @@
 """Time one call in several settings: they take turns, round after round, and the minimum counts."""
 
 import math
+import operator
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from fnmatch import fnmatchcase
+from statistics import median
 
 Setting = Callable[[], AbstractContextManager]
 
@@ -22,9 +24,24 @@ def compare(
     return best
 
 
-def quickest(call: Callable[[], object], seconds: float) -> float:
+def paired(call: Callable[[], object], setting: Setting, rounds: int) -> tuple[float, float]:
+    """The usual seconds without the setting, and the median speed-up of neighbouring turns.
+
+    A model's gain is smaller than a shared machine's drift, which short turns cancel.
+    """
+    times: dict[Setting, list[float]] = {nullcontext: [], setting: []}
+    for round_ in range(rounds):
+        for each in list(times)[:: -1 if round_ % 2 else 1]:
+            with each():
+                quickest(call, 0.05, 1)  # Switching leaves the caches cold and the threads asleep.
+                times[each].append(quickest(call, 0.02, 2))
+    stock, ours = times.values()
+    return median(stock), median(map(operator.truediv, stock, ours))
+
+
+def quickest(call: Callable[[], object], seconds: float, least: int = 3) -> float:
     times, deadline = [], time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < deadline:
+    while len(times) < least or time.perf_counter() < deadline:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

@@ -1,0 +1,1 @@
+"""Calls that may be far slower than their neighbours."""
