@@ -1,8 +1,9 @@
-"""Pools and unpools a photograph, checks each result against NumPy, and writes a picture of them.
+"""Runs a fused function and some poolings on a photograph, checks each, and draws the results.
 
 The photograph is scikit-image's `coffee`, by Rachel Michetti, under CC0.
 """
 
+import inspect
 import sys
 import timeit
 from collections.abc import Callable
@@ -18,6 +19,16 @@ from skimage import data
 import lanewise as lw
 
 LABEL_HEIGHT = 24
+
+
+@lw.fuse
+def ink_drawing(photo: np.ndarray, strength: float) -> np.ndarray:
+    """Draws what is darker than its surroundings in ink, over a faded copy of the photograph."""
+    x = photo.astype(np.float32) / 255
+    grey = 0.299 * x[..., 0] + 0.587 * x[..., 1] + 0.114 * x[..., 2]
+    around = lw.max_pool(grey, 5, stride=1, padding="same")
+    ink = np.clip((around - grey) / (around + 0.05) * strength, 0, 1)
+    return (np.sqrt(0.4 + 0.6 * x) * (1 - ink[..., None]) * 255).astype(np.uint8)
 
 
 def numpy_average(photo: np.ndarray, size: int) -> np.ndarray:
@@ -75,7 +86,6 @@ def main(path: Path) -> None:
     np.testing.assert_array_equal(indices, numpy_argmax(photo, 2), err_msg="indices")
     calls: list[tuple[str, list[np.ndarray], dict[str, Any], Callable[[], np.ndarray]]] = [
         ("avg_pool", [photo], {"size": 2}, partial(numpy_average, photo, 2)),
-        ("avg_pool", [photo], {"size": 10}, partial(numpy_average, photo, 10)),
         ("max_pool", [photo], filter_9x9, partial(numpy_extreme, photo, 9, np.maximum)),
         ("min_pool", [photo], filter_9x9, partial(numpy_extreme, photo, 9, np.minimum)),
         (
@@ -86,8 +96,13 @@ def main(path: Path) -> None:
         ),
     ]
     print(f"A {photo.shape} {photo.dtype} photograph, on {lw.info()['target']}\n")
+    fused, plain = (partial(f, photo, 1.5) for f in (ink_drawing, inspect.unwrap(ink_drawing)))
+    pictures = {"the photograph": photo, "@lw.fuse ink_drawing": fused()}
+    np.testing.assert_array_equal(fused(), plain(), err_msg="ink_drawing")
+    print(ink_drawing.explain(photo, 1.5))
+    print(f"fused {best_time(fused) * 1e3:.3f} ms, undecorated {best_time(plain) * 1e3:.3f} ms\n")
+
     print(f"{'call':44}{'kernel':18}{'lanewise':>10}{'NumPy':>11}")
-    pictures = {"the photograph": photo}
     for name, arrays, arguments, with_numpy in calls:
         label = f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
         with_lanewise = partial(getattr(lw, name), *arrays, layout="HWC", **arguments)

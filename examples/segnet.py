@@ -1,4 +1,4 @@
-"""Trains a small SegNet on photographs, with and without `accelerate()`, to the same losses.
+"""Trains a small SegNet on photographs, with and without `accelerate()`, and compares losses.
 
 It learns to tell near from far in scikit-image's motorcycle pair, from the Middlebury 2014 stereo
 data set by Daniel Scharstein and others, whose measured disparities give the labels.
