@@ -217,15 +217,20 @@ print(pool(), lw.info()["cache_dir"])
 @on_linux
 def test_showing_assembly_takes_no_more_memory_each_time():
     code = """
+import ctypes
+class Heap(ctypes.Structure):
+    _fields_ = [("before", ctypes.c_int * 7), ("in_use", ctypes.c_int), ("after", ctypes.c_int * 2)]
+mallinfo = ctypes.CDLL(None).mallinfo  # The resident size swings by megabytes as heaps are trimmed.
+mallinfo.restype = Heap
 plan = lw.plan("max_pool", lw.TensorSpec((999,), "int32"), size=2)
 def after(calls):
     for _ in range(calls):
         plan.assembly()
-    return status("RssAnon")
+    return mallinfo().in_use
 before = after(5)
 print(after(30) - before)
 """
-    assert int(run(STATUS + code)) < 1 << 20
+    assert int(run(code)) < 256 << 10
 
 
 @on_linux

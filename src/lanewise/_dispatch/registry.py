@@ -10,6 +10,7 @@ from lanewise._core.layout import Layout, Region, whole
 from lanewise._core.lazy import imported
 from lanewise._core.operation import Operation
 from lanewise._core.target import Target
+from lanewise._dispatch.operators import OPERATORS
 from lanewise._runtime.program import Program, Step, in_order
 from lanewise._runtime.recipe import Launch
 
@@ -59,26 +60,30 @@ class Kernel(NamedTuple):
     takes_regions: bool = False
 
 
-_table: dict[str, tuple[Kernel, ...]] = {}
+class _Table(dict[str, tuple[Kernel, ...]]):
+    """Imports a family's `KERNELS` when one of its operators is first looked up."""
+
+    def __missing__(self, op: str) -> tuple[Kernel, ...]:
+        family = OPERATORS[op].function.__module__.rpartition(".")[0]
+        kernels = imported(f"{family}.kernels").KERNELS
+        return self.setdefault(op, tuple(kernel for kernel in kernels if kernel.op == op))
 
 
-def add(kernel: Kernel, *, first: bool = False) -> None:
-    others = _table.get(kernel.op, ())
-    _table[kernel.op] = (kernel, *others) if first else (*others, kernel)
+_table = _Table()
 
 
-def add_built_in(
+def built_in(
     name: str,
     ops: Iterable[str],
     dtypes: Iterable[DType],
     bind: Bind,
     layout: str | None = None,
     takes_regions: bool = False,
-) -> None:
-    """Appends a row for each operator. A name that starts with "cuda_" is a GPU kernel's."""
+) -> list[Kernel]:
+    """A row for each operator. A name that starts with "cuda_" is a GPU kernel's."""
     device, names = "cuda" if name.startswith("cuda_") else "cpu", tuple(d.name for d in dtypes)
-    for op in ops:
-        add(Kernel(op, device, names, layout, name, bind, takes_regions or device == "cuda"))
+    takes_regions |= device == "cuda"
+    return [Kernel(op, device, names, layout, name, bind, takes_regions) for op in ops]
 
 
 def sized_by(module: str) -> Callable[[Request], Program]:
@@ -92,13 +97,17 @@ def sized_by(module: str) -> Callable[[Request], Program]:
     return bind
 
 
+def put_first(kernel: Kernel) -> None:
+    _table[kernel.op] = (kernel, *_table[kernel.op])
+
+
 def remove(kernel: Kernel) -> None:
     _table[kernel.op] = tuple(other for other in _table[kernel.op] if other is not kernel)
 
 
-def rows(op: str | None = None) -> tuple[Kernel, ...]:
-    """For one operator, it is the same object until a kernel is added or removed."""
-    return sum(_table.values(), ()) if op is None else _table.get(op, ())
+def rows(op: str) -> tuple[Kernel, ...]:
+    """It is the same object until a kernel is added or removed."""
+    return _table[op]
 
 
 def select(request: Request) -> tuple[Kernel, Program | Registered] | None:

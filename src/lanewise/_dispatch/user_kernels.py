@@ -41,9 +41,8 @@ def kernels(op: str | None = None) -> list[KernelInfo]:
     >>> [kernel.name for kernel in lw.kernels("concat")]
     ['copy_shuffled', 'copy_rows', 'copy_strided', 'cuda_pieces']
     """
-    if op is not None:
-        checks.one_of(op, "op", list(OPERATORS))
-    return [KernelInfo(*kernel[:5]) for kernel in registry.rows(op) if kernel.op in OPERATORS]
+    ops = OPERATORS if op is None else [checks.one_of(op, "op", list(OPERATORS))]
+    return [KernelInfo(*kernel[:5]) for each in ops for kernel in registry.rows(each)]
 
 
 def register_kernel(
@@ -89,7 +88,7 @@ def register_kernel(
     listed = dtypes if isinstance(dtypes, tuple | list | set) else [dtypes]
     names = tuple(checks.dtype_named(dtype, "dtypes").name for dtype in listed)
     kernel = Kernel(op, device, names, layout, name, functools.partial(_bind, run, when))
-    registry.add(kernel, first=True)
+    registry.put_first(kernel)
     calls.clear()
     return Registration(kernel)
 

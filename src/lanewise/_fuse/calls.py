@@ -22,7 +22,8 @@ from lanewise._dispatch.executable import Executable
 from lanewise._dispatch.registry import Request
 from lanewise._dispatch.specs import TensorSpec, layout_of
 from lanewise._fuse import explanation
-from lanewise._fuse.operation import Fused, schedule
+from lanewise._fuse.kernels import schedule
+from lanewise._fuse.operation import Fused
 from lanewise._fuse.rules import refusal
 from lanewise._fuse.traced import Traced, Tracing, assign_all, is_array
 from lanewise._runtime.host import current_target

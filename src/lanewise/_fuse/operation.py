@@ -6,14 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from lanewise._core.dtypes import BY_NAME
 from lanewise._core.layout import Layout, Region, whole
 from lanewise._core.operation import Operation
-from lanewise._dispatch.registry import Request, add_built_in
 from lanewise._fuse.graph import Graph, needs, restrict
-from lanewise._fuse.lowering import Context
-from lanewise._fuse.schedule import Schedule
-from lanewise._runtime.program import Program
 
 
 @dataclass(frozen=True)
@@ -60,18 +55,3 @@ class Fused(Operation):
     def restrict(self, region: Region, inputs: Sequence[Layout]) -> Self:
         roots = list(zip(self.graph.outputs, self.output_regions(region), strict=True))
         return replace(self, inputs=tuple(inputs), graph=restrict(self.graph.nodes, roots, None)[0])
-
-
-def schedule(request: Request) -> Schedule:
-    fused: Fused = request.operation
-    arrays = [*fused.inputs, *filter(None, request.outputs)]
-    region = None if fused.whole_axes else request.region
-    return Schedule(fused.graph, arrays, Context(request.target, fused.words), region)
-
-
-def _bind(request: Request) -> Program:
-    return schedule(request).program._replace(constants=request.operation.constants)
-
-
-for _name in ("fused", "cuda_fused"):
-    add_built_in(_name, ["fuse"], BY_NAME.values(), _bind, takes_regions=True)

@@ -10,7 +10,7 @@ from lanewise._core.dtypes import BY_NAME
 from lanewise._core.layout import intersection, whole
 from lanewise._dispatch.binding import program_for
 from lanewise._dispatch.operators import prepare
-from lanewise._dispatch.registry import Request, add_built_in, sized_by
+from lanewise._dispatch.registry import Request, built_in, sized_by
 from lanewise._ops.concat.cpu import sizing
 from lanewise._ops.concat.operation import Pieces
 from lanewise._runtime.program import Program, Slot, Step, in_order, sequence
@@ -67,5 +67,8 @@ _COPIES: dict[str, Callable[[Request], Program | None]] = {
     "copy_strided": partial(_bind, sizing.strided),
     "cuda_pieces": sized_by(f"{__package__}.cuda.sizing"),
 }
-for _name, _copy in _COPIES.items():
-    add_built_in(_name, _OPS, BY_NAME.values(), partial(_requantizing, _copy))
+KERNELS = [
+    kernel
+    for name, copy in _COPIES.items()
+    for kernel in built_in(name, _OPS, BY_NAME.values(), partial(_requantizing, copy))
+]

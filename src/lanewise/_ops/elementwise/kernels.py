@@ -7,7 +7,7 @@ from functools import partial
 
 from lanewise._core.dtypes import I8, NUMBERS, U8
 from lanewise._dispatch.operators import OPERATORS
-from lanewise._dispatch.registry import Request, add_built_in, sized_by
+from lanewise._dispatch.registry import Request, built_in, sized_by
 from lanewise._ops.elementwise import api
 from lanewise._ops.elementwise.cpu.sizing import configure, gains_by_staging
 from lanewise._ops.elementwise.quantized import QuantizedTable
@@ -32,7 +32,9 @@ def _if_quantized(bind: Callable[[Request], Program | None], request: Request) -
 
 _FORWARD = [op for op, entry in OPERATORS.items() if entry.function.__module__ == api.__name__]
 _ALL = [op for name in _FORWARD for op in (name, f"{name}_grad")]
-add_built_in("activation_table", _FORWARD, (I8, U8), partial(_if_quantized, _bind))
-add_built_in("activation", _ALL, NUMBERS, _bind)
-add_built_in("cuda_activation_table", _FORWARD, (I8, U8), partial(_if_quantized, _bind_on_gpu))
-add_built_in("cuda_activation", _ALL, NUMBERS, _bind_on_gpu)
+KERNELS = [
+    *built_in("activation_table", _FORWARD, (I8, U8), partial(_if_quantized, _bind)),
+    *built_in("activation", _ALL, NUMBERS, _bind),
+    *built_in("cuda_activation_table", _FORWARD, (I8, U8), partial(_if_quantized, _bind_on_gpu)),
+    *built_in("cuda_activation", _ALL, NUMBERS, _bind_on_gpu),
+]

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 
 from lanewise._core.dtypes import BOOL, I8, NUMBERS, U8
 from lanewise._core.lazy import imported
-from lanewise._dispatch.registry import Bind, Registered, Request, add_built_in, sized_by
+from lanewise._dispatch.registry import Bind, Kernel, Registered, Request, built_in, sized_by
 from lanewise._ops.pool.cpu import binding, columns_sizing, powers_sizing
-from lanewise._ops.pool.cpu.order import blocks_sizing, counts_sizing, tile_sizing
 from lanewise._ops.pool.cpu.strategies import STRATEGIES
 from lanewise._runtime.program import Program
-from lanewise._runtime.recipe import Launch
 
 # The functions of each kind of reduction that the strategies serve.
 _FUNCTIONS = {
@@ -44,39 +42,40 @@ def _bind_extended(request: Request) -> Program | Registered | None:
     return bind(request)
 
 
-def _bind_blocks(request: Request) -> Program | None:
-    return request.program(blocks_sizing.configure(request))
+def _order(name: str) -> Bind:
+    """A function of `cpu/order/binding.py`, which other poolings need not import."""
+    return lambda request: getattr(imported(f"{__package__}.cpu.order.binding"), name)(request)
 
 
-def _unless_small(bind: Callable[[Request], Program | None], request: Request) -> Program | None:
-    """Small windows are quicker by vectors, even if their arrays must be copied for it."""
-    return None if not request.force and blocks_sizing.prefers_copies(request) else bind(request)
+def _reducing() -> Iterator[Kernel]:
+    """The kernels that take a reducer."""
+    for kind, ops in _FUNCTIONS.items():
+        dtypes = NUMBERS if kind == "lp" else _ANY
+        yield from built_in("pool_columns", ops, dtypes, columns_sizing.bind, takes_regions=True)
+        for each in STRATEGIES:
+            if each.kinds is None or kind in each.kinds:
+                bind = partial(binding.bind, each)
+                yield from built_in(f"pool_{each.name}", ops, dtypes, bind, each.layout, True)
+        yield from built_in("cuda_pool_unrolled", ops, dtypes, _bind_unrolled)
+        yield from built_in("cuda_pool_teams", ops, dtypes, _bind_teams)
 
 
-def _bind_tiles(configure: Callable[[Request], Launch | None]) -> Bind:
-    return partial(_unless_small, lambda request: request.program(configure(request)))
-
-
-for _op in ("max", "min", "avg", "sum", "lp", "var", "std", "mode", "median"):
-    _dtypes = NUMBERS if _op in ("lp", "median") else _ANY
-    for _name in ("pool_extended", "cuda_pool_extended"):
-        add_built_in(_name, [f"{_op}_pool"], _dtypes, _bind_extended, takes_regions=True)
-add_built_in("pool_powers", ["lp_pool"], NUMBERS, powers_sizing.bind, takes_regions=True)
-for _kind, _ops in _FUNCTIONS.items():
-    _dtypes = NUMBERS if _kind == "lp" else _ANY
-    add_built_in("pool_columns", _ops, _dtypes, columns_sizing.bind, takes_regions=True)
-    for _strategy in STRATEGIES:
-        if _strategy.kinds is None or _kind in _strategy.kinds:
-            _bind = partial(binding.bind, _strategy)
-            add_built_in(f"pool_{_strategy.name}", _ops, _dtypes, _bind, _strategy.layout, True)
-    add_built_in("cuda_pool_unrolled", _ops, _dtypes, _bind_unrolled)
-    add_built_in("cuda_pool_teams", _ops, _dtypes, _bind_teams)
-add_built_in("median_network", ["median_pool"], NUMBERS, _bind_blocks)
-add_built_in("median_histograms", ["median_pool"], (I8, U8), _bind_tiles(tile_sizing.histograms))
-add_built_in("median_ranks", ["median_pool"], NUMBERS, _bind_tiles(tile_sizing.ranks))
-add_built_in("cuda_median", ["median_pool"], NUMBERS, _bind_windows)
-add_built_in("mode_pairs", ["mode_pool"], _ANY, _bind_blocks)
-add_built_in("mode_histograms", ["mode_pool"], (I8, U8, BOOL), _bind_tiles(tile_sizing.histograms))
-add_built_in("mode_ranks", ["mode_pool"], _ANY, _bind_tiles(tile_sizing.ranks))
-add_built_in("mode_counts", ["mode_pool"], _ANY, partial(_unless_small, counts_sizing.bind))
-add_built_in("cuda_mode", ["mode_pool"], _ANY, _bind_windows)
+_OF_ANY = [f"{kind}_pool" for kind in ("max", "min", "avg", "sum", "var", "std", "mode")]
+_OF_NUMBERS = ["lp_pool", "median_pool"]
+KERNELS = [
+    *built_in("pool_extended", _OF_ANY, _ANY, _bind_extended, takes_regions=True),
+    *built_in("pool_extended", _OF_NUMBERS, NUMBERS, _bind_extended, takes_regions=True),
+    *built_in("cuda_pool_extended", _OF_ANY, _ANY, _bind_extended),
+    *built_in("cuda_pool_extended", _OF_NUMBERS, NUMBERS, _bind_extended),
+    *built_in("pool_powers", ["lp_pool"], NUMBERS, powers_sizing.bind, takes_regions=True),
+    *_reducing(),
+    *built_in("median_network", ["median_pool"], NUMBERS, _order("blocks")),
+    *built_in("median_histograms", ["median_pool"], (I8, U8), _order("histograms")),
+    *built_in("median_ranks", ["median_pool"], NUMBERS, _order("ranks")),
+    *built_in("cuda_median", ["median_pool"], NUMBERS, _bind_windows),
+    *built_in("mode_pairs", ["mode_pool"], _ANY, _order("blocks")),
+    *built_in("mode_histograms", ["mode_pool"], (I8, U8, BOOL), _order("histograms")),
+    *built_in("mode_ranks", ["mode_pool"], _ANY, _order("ranks")),
+    *built_in("mode_counts", ["mode_pool"], _ANY, _order("counts")),
+    *built_in("cuda_mode", ["mode_pool"], _ANY, _bind_windows),
+]

@@ -7,7 +7,7 @@ from functools import partial
 
 from lanewise._core.dtypes import FLOATS
 from lanewise._core.lazy import imported
-from lanewise._dispatch.registry import Request, add_built_in, sized_by
+from lanewise._dispatch.registry import Request, built_in, sized_by
 from lanewise._ops.pool_grad.cpu import sizing, sums_sizing
 from lanewise._runtime.program import Program
 from lanewise._runtime.recipe import Launch
@@ -26,11 +26,13 @@ def _bind_extended(request: Request) -> Program | None:
     )
 
 
-for _name in ("spread_extended", "cuda_spread_extended"):
-    add_built_in(_name, ["avg_pool_grad"], FLOATS, _bind_extended, takes_regions=True)
-add_built_in("spread_whole", _OPS, FLOATS, partial(_bind, sizing.whole_planes))
-add_built_in("spread_windows", _OPS, FLOATS, partial(_bind, sizing.small_windows))
-add_built_in("spread_planes", _OPS, FLOATS, partial(_bind, sizing.small_planes))
-add_built_in("spread_sums", _OPS, FLOATS, sums_sizing.bind, takes_regions=True)
-add_built_in("spread_lines", _OPS, FLOATS, partial(_bind, sizing.lines))
-add_built_in("cuda_spread", _OPS, FLOATS, sized_by(f"{__package__}.cuda.sizing"))
+KERNELS = [
+    *built_in("spread_extended", ["avg_pool_grad"], FLOATS, _bind_extended, takes_regions=True),
+    *built_in("cuda_spread_extended", ["avg_pool_grad"], FLOATS, _bind_extended),
+    *built_in("spread_whole", _OPS, FLOATS, partial(_bind, sizing.whole_planes)),
+    *built_in("spread_windows", _OPS, FLOATS, partial(_bind, sizing.small_windows)),
+    *built_in("spread_planes", _OPS, FLOATS, partial(_bind, sizing.small_planes)),
+    *built_in("spread_sums", _OPS, FLOATS, sums_sizing.bind, takes_regions=True),
+    *built_in("spread_lines", _OPS, FLOATS, partial(_bind, sizing.lines)),
+    *built_in("cuda_spread", _OPS, FLOATS, sized_by(f"{__package__}.cuda.sizing")),
+]

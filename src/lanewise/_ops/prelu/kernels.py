@@ -17,7 +17,7 @@ from lanewise._core.layout import Layout, Region, dense, shape_of, whole
 from lanewise._core.target import Target
 from lanewise._dispatch.binding import program_for
 from lanewise._dispatch.operators import prepare
-from lanewise._dispatch.registry import Request, add_built_in
+from lanewise._dispatch.registry import Request, built_in
 from lanewise._ops.elementwise.expression import Terms, working_type
 from lanewise._ops.elementwise.programs import elementwise
 from lanewise._ops.prelu.operation import Prelu
@@ -112,5 +112,8 @@ def _sum(x: Layout, axes: Sequence[int], result: Layout, target: Target) -> Prog
     return program_for(prepare("sum_pool", [x], arguments), (result,), target)
 
 
-for _name in ("prelu", "cuda_prelu"):
-    add_built_in(_name, ("prelu", "prelu_grad"), NUMBERS, _bind, takes_regions=True)
+_OPS = ("prelu", "prelu_grad")
+KERNELS = [
+    *built_in("prelu", _OPS, NUMBERS, _bind, takes_regions=True),
+    *built_in("cuda_prelu", _OPS, NUMBERS, _bind),
+]

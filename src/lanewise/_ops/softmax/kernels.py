@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from lanewise._core.dtypes import NUMBERS
-from lanewise._dispatch.registry import add_built_in, sized_by
+from lanewise._dispatch.registry import built_in, sized_by
 from lanewise._ops.softmax.cpu import sizing
 
 _OPS = ("softmax", "log_softmax", "softmax_grad", "log_softmax_grad")
 
-add_built_in("softmax_rows", _OPS, NUMBERS, sizing.by_rows)
-add_built_in("softmax_columns", _OPS, NUMBERS, sizing.by_columns)
-add_built_in("cuda_softmax", _OPS, NUMBERS, sized_by(f"{__package__}.cuda.sizing"))
+KERNELS = [
+    *built_in("softmax_rows", _OPS, NUMBERS, sizing.by_rows),
+    *built_in("softmax_columns", _OPS, NUMBERS, sizing.by_columns),
+    *built_in("cuda_softmax", _OPS, NUMBERS, sized_by(f"{__package__}.cuda.sizing")),
+]

@@ -6,7 +6,7 @@ The fast ones assume that the indices follow a pattern. Each is followed by a mo
 from __future__ import annotations
 
 from lanewise._core.dtypes import BOOL, FLOATS, INTEGERS, NUMBERS
-from lanewise._dispatch.registry import Request, add_built_in, sized_by
+from lanewise._dispatch.registry import Request, built_in, sized_by
 from lanewise._ops.unpool.cpu import small_windows_sizing as small_windows
 from lanewise._ops.unpool.cpu.max_grad_ring import sizing as max_grad_ring
 from lanewise._ops.unpool.cpu.scatter_gather import sizing as scatter_gather
@@ -60,17 +60,16 @@ def _program(
 
 
 _ANY, _on_gpu = (*NUMBERS, BOOL), sized_by(f"{__package__}.cuda.sizing")
-for _name, _op, _dtypes, _bind in (
-    ("index_windows", "max_unpool", _ANY, _bind_small_windows),
-    ("index_scatter", "max_unpool", _ANY, _bind_scatter_gather),
-    ("cuda_scatter", "max_unpool", _ANY, _on_gpu),
-    ("index_windows", "max_pool_grad", FLOATS, _bind_small_windows),
-    ("index_sweep", "max_pool_grad", FLOATS, _bind_ring),
-    ("index_scatter_add", "max_pool_grad", FLOATS, _bind_scatter_gather),
-    ("cuda_scatter_add", "max_pool_grad", FLOATS, _on_gpu),
-    ("index_gather", "max_unpool_grad", _ANY, _bind_scatter_gather),
-    ("cuda_gather", "max_unpool_grad", _ANY, _on_gpu),
-    ("index_convert", "convert_indices", INTEGERS, _bind_scatter_gather),
-    ("cuda_convert", "convert_indices", INTEGERS, _on_gpu),
-):
-    add_built_in(_name, [_op], _dtypes, _bind)
+KERNELS = [
+    *built_in("index_windows", ["max_unpool"], _ANY, _bind_small_windows),
+    *built_in("index_scatter", ["max_unpool"], _ANY, _bind_scatter_gather),
+    *built_in("cuda_scatter", ["max_unpool"], _ANY, _on_gpu),
+    *built_in("index_windows", ["max_pool_grad"], FLOATS, _bind_small_windows),
+    *built_in("index_sweep", ["max_pool_grad"], FLOATS, _bind_ring),
+    *built_in("index_scatter_add", ["max_pool_grad"], FLOATS, _bind_scatter_gather),
+    *built_in("cuda_scatter_add", ["max_pool_grad"], FLOATS, _on_gpu),
+    *built_in("index_gather", ["max_unpool_grad"], _ANY, _bind_scatter_gather),
+    *built_in("cuda_gather", ["max_unpool_grad"], _ANY, _on_gpu),
+    *built_in("index_convert", ["convert_indices"], INTEGERS, _bind_scatter_gather),
+    *built_in("cuda_convert", ["convert_indices"], INTEGERS, _on_gpu),
+]

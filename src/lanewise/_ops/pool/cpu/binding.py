@@ -15,13 +15,13 @@ from lanewise._codegen.cpu.tiling import ScratchPlan
 from lanewise._core.dtypes import integer
 from lanewise._core.geometry import unpooled
 from lanewise._core.layout import Layout, Region, dense, shape_of, whole, within
+from lanewise._core.lazy import imported
 from lanewise._core.target import Target
 from lanewise._dispatch import staging
 from lanewise._dispatch.registry import Request
 from lanewise._ops.pool.cpu.problem import Problem, arrange
 from lanewise._ops.pool.cpu.strategies import Strategy
 from lanewise._ops.pool.operation import Pooling
-from lanewise._ops.unpool.cpu.scatter_gather import sizing as scatter_gather
 from lanewise._ops.unpool.operation import renumbering
 from lanewise._runtime.parameters import Parameter
 from lanewise._runtime.program import SCRATCH, Program, Slot, Step, sequence
@@ -78,7 +78,8 @@ class _Part:
             indices = Layout(shape_of(self.region), self.outputs[1].dtype, strides)
             planes = pooling.planes.whole_planes_at(self.reads)
             conversion = renumbering(indices, planes, pooling.index_space)
-            convert = scatter_gather.configure(conversion, indices, self.target)
+            sizing = imported("lanewise._ops.unpool.cpu.scatter_gather.sizing")
+            convert = sizing.configure(conversion, indices, self.target)
             steps.append(Step(convert, (results[1], results[1])))
         return Program(tuple(steps), taken)
 
