@@ -80,16 +80,21 @@ def test_a_division_by_a_reciprocal_is_correctly_rounded(dtype):
         assert_same_bits(operator.truediv, x, RNG.uniform(0, 9, (len(x), 1)).astype(dtype))
 
 
+@pytest.mark.slow(but=1)
+@pytest.mark.parametrize("target", harness.TARGETS, ids=lambda target: target.name)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_float_outside_an_integer_type_casts_as_on_x86(dtype, target):
+    x = np.tile(np.array([np.nan, np.inf, -np.inf, 2**31, -3e9, 300.9, -1.5], dtype), 30)
+    whole = np.tile(np.array([-(2**31)] * 5 + [300, -1], np.int32), 30)
+    with harness.only(None, target):
+        results = lw.fuse(lambda x: (x.astype("i4"), x.astype("i2"), x.astype("u1")))(x)
+    assert all(np.array_equal(y, whole.astype(y.dtype)) for y in results)
+
+
 def test_casts_round_once():
     ties = np.array([1 + 2.0**-11, 2.0**-25, 2.0**-14 * (1 - 2.0**-11)]) * (1 + 2.0**-40)
     assert_same_bits(lambda x: x.astype(np.float16), ties)
     assert_same_bits(lambda x: x.astype(np.float32), np.array([2**60 + 2**36 + 1] * 9))
-
-
-def test_a_float_outside_an_integer_type_gives_the_same_on_every_target():
-    x = np.float32([300, -1, 3e9, np.nan])
-    assert lw.fuse(lambda x: x.astype("u1"))(x).tolist() == [44, 255, 0, 0]
-    assert lw.fuse(lambda x: x.astype("i4"))(x).tolist() == [300, -1, -(2**31), -(2**31)]
 
 
 def test_integers_that_no_dtype_holds_both_of_compare_exactly():

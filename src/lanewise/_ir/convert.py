@@ -6,10 +6,19 @@ from llvmlite import ir
 
 from lanewise._core.dtypes import BF16, F16, F32, F64, I32, I64, U16, U32, DType
 from lanewise._ir.arithmetic import maximum, minimum, select, unordered
+from lanewise._ir.scheduling import register_bits
+from lanewise._ir.shuffle import join, split
 from lanewise._ir.values import Value, llvm_type
 
 # Adding this to a float64 below 2^51 leaves that number in the low bits of the sum.
 _INTEGER_SHIFTER = 1.5 * 2.0**52
+_TRUNCATIONS = {
+    (F32, 4): "sse2.cvttps2dq",
+    (F32, 8): "avx.cvtt.ps2dq.256",
+    (F32, 16): "avx512.mask.cvttps2dq.512",
+    (F64, 4): "avx.cvtt.pd2dq.256",
+    (F64, 8): "avx512.mask.cvttpd2dq.512",
+}
 
 
 def convert(value: Value, dtype: DType) -> Value:
@@ -42,6 +51,19 @@ def round_once(value: Value, dtype: DType) -> Value:
     bits, dropped = value.view(I64), (1 << F64.mantissa_bits - F32.mantissa_bits) - 1
     sticky = (bits | (bits & dropped) + dropped) & ~dropped
     return convert(sticky.view(F64), dtype)
+
+
+def truncate(value: Value, dtype: DType) -> Value:
+    """Converts floats to int32 or int64. Any that do not fit give its lowest number, as on x86."""
+    registers = split(value, max(register_bits(value.builder.target) // value.dtype.bits, 1))
+    name = _TRUNCATIONS.get((value.dtype, registers[0].lanes))
+    if not (name and dtype == I32 and value.builder.target.arch == "x86_64"):
+        return select(abs(value) < 2.0 ** (dtype.bits - 1), convert(value, dtype), dtype.lowest)
+    # LLVM's own conversion is undefined there, although it is the same instruction.
+    builder, zero = value.builder, value.builder.constant(0, I32, registers[0].lanes)
+    rest = [zero.handle, ir.IntType(zero.lanes)(-1), ir.IntType(32)(4)] if "mask" in name else []
+    calls = (builder.intrinsic(f"llvm.x86.{name}", zero.type, [r.handle, *rest]) for r in registers)
+    return join(list(map(zero.like, calls)))
 
 
 def saturate(value: Value, dtype: DType) -> Value:

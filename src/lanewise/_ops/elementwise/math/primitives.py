@@ -27,7 +27,7 @@ from lanewise._ir import (
     trunc,
     unordered,
 )
-from lanewise._ir.convert import round_once
+from lanewise._ir.convert import round_once, truncate
 from lanewise._ir.values import MASK
 from lanewise._ops.elementwise.expression import working_type
 from lanewise._ops.elementwise.math.floats import by_type, is_inside, smallest_normal
@@ -46,8 +46,7 @@ def cast(x: Value, dtype: DType) -> Value:
         return round_once(x, dtype) if is_exact else convert(x, dtype)
     x = convert(x, working_type(x.dtype))
     through = I32 if dtype.highest <= I32.highest else I64
-    fits = abs(x) < 2.0 ** (through.bits - 1)
-    whole = convert(select(fits, convert(x, through), through.lowest), dtype)
+    whole = convert(truncate(x, through), dtype)
     if dtype == U64:
         return select((x >= 2.0**63) & (x < 2.0**64), convert(x, U64), whole)
     return whole
@@ -66,13 +65,8 @@ def _sign(x: Value) -> Value:
 
 def _extremum(is_better: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
     """NaN wins, and the second wins a tie."""
-    if not a.dtype.is_float:
-        return select(is_better(b, a), b, a)
-    # A NaN in b is compared as the infinity that beats every number, and a NaN in a fails the
-    # comparison. If b is the same in every element, LLVM moves the first step out of the loop.
-    best = math.inf if is_better is operator.ge else -math.inf
-    bound = (select(b < best, b, best) if best > 0 else select(b > best, b, best)).fenced()
-    return select(is_better(bound, a), b, a)
+    better = select(is_better(a, b), a, b)
+    return select(unordered(a, a), a, better.fenced()) if a.dtype.is_float else better
 
 
 def divide_by_scalar(x: Value, y: Value) -> Value:
@@ -186,8 +180,8 @@ PRIMITIVES: dict[str, Callable[..., Value]] = {
     "rint": rint,
     "trunc": trunc,
     "copysign": copysign,
-    "minimum": functools.partial(_extremum, operator.le),
-    "maximum": functools.partial(_extremum, operator.ge),
+    "minimum": functools.partial(_extremum, operator.lt),
+    "maximum": functools.partial(_extremum, operator.gt),
     "less": operator.lt,
     "less_equal": operator.le,
     "greater": operator.gt,
