@@ -13,6 +13,7 @@ from lanewise._ir import (
     Value,
     Variable,
     convert,
+    copy_bytes,
     join,
     load_first,
     minimum,
@@ -20,7 +21,7 @@ from lanewise._ir import (
     select,
     store_first,
 )
-from lanewise._ops.elementwise.cpu.sizing import Access, LineParameters
+from lanewise._ops.elementwise.cpu.sizing import Access, LineParameters, Pattern
 
 OVERREAD = 8  # The most elements past its last that a load of a "stepped" line touches.
 
@@ -41,20 +42,49 @@ class Line:
 
     def prepare(self, count: Value, lanes: int, widest: int) -> None:
         """Comes before any load. The task has `count` elements, and loads `widest` at most."""
-        k, kind, times = self.k, self.access.kind, self.access.step
+        k, kind = self.k, self.access.kind
         self._lane_bytes = k.target.vector_bits // 8 // lanes
         if kind == "broadcast":
             self._scalar = self._native(self.start.load(self.dtype))
         elif kind == "periodic" and self._period:
             self._gather(self._buffer, k.constant(0), self._period.length + widest)
-        elif kind == "repeated":
-            distinct = count // times
-            with k.loop(0, distinct, lanes) as at:
-                vector = load_first(self.place(at), self.dtype, lanes, distinct - at)
-                for first in range(0, lanes * times, lanes):
-                    spread = pick([vector], [(first + lane) // times for lane in range(lanes)])
-                    (self._buffer + (at * times + first) * self._size).store(spread)
+        elif kind == "packed":
+            runs = self._divided(count)[0]
+            if pattern := self.access.pattern:
+                group = min(lanes, k.target.shuffle_block(self.dtype.bits))
+                many, few = k.branch(runs >= group, usually=True)
+                with many, k.loop(0, runs, group) as run:
+                    self._shuffle_runs(pattern, minimum(run, runs - group), group)
+                with few:
+                    self._gather(self._buffer, k.constant(0), count)
+            else:
+                with k.loop(0, runs) as run:
+                    self._copy_run(run)
             self.start, self.access = self._buffer, self.access._replace(kind="dense", step=1)
+
+    def _shuffle_runs(self, pattern: Pattern, first: Value, count: int) -> None:
+        """Reads nothing outside these runs' span, so its last load overlaps the one before."""
+        length, step, run_step = pattern
+        places = [run * run_step + n * step for run in range(count) for n in range(length)]
+        lowest, last = min(places), max(places) + 1 - count
+        starts = [*range(lowest, last, count), last]
+        source = self.start + first * (run_step * self._size)
+        vectors = [(source + at * self._size).load(self.dtype, count) for at in starts]
+        lanes = [n - lowest if n < last else n - last + count * (len(starts) - 1) for n in places]
+        for at in range(0, len(lanes), count):
+            place = self._buffer + (first * length + at) * self._size
+            place.store(pick(vectors, lanes[at : at + count]))
+
+    def _copy_run(self, run: Value) -> None:
+        assert self._period
+        size, width = self._period.length * self._size, self.k.target.lanes(8)
+        source, place = self.start + run * self._run_stride, self._buffer + run * size
+        if self.access.step:
+            copy_bytes(place, source, size)
+            return
+        repeated = source.load(self.dtype).splat(width // self._size)
+        with self.k.loop(0, size, width) as offset:  # The next run overwrites the excess.
+            (place + offset).store(repeated)
 
     def load(self, at: Value, lanes: int) -> Value:
         """A "stepped" line must have `OVERREAD` more elements after these."""

@@ -20,7 +20,9 @@ from lanewise._runtime.program import Slot, Step
 
 TASK_ELEMENTS = 16 << 10
 STREAM_BYTES = 32 << 20  # A smaller result may still be in the cache when it is next read.
-_LONGEST_PERIOD, _REPEATED_PIECE, _MOST_LANES = 128, 2048, 512
+_LONGEST_PERIOD, _MOST_LANES = 128, 512
+_PACKED_BYTES = 8 << 10  # Of one input, in a task.
+_LONGEST_PACKED = 64  # A longer run is a line of its own.
 _OUTER_AXES = 4  # Fewer are padded to so many, so that one kernel serves most ranks.
 _SHORTEST_LINE = 8  # Below this, moving elements one at a time costs less than starting a line.
 _LONGEST_STEP = 4
@@ -29,28 +31,35 @@ _STAGED_FROM = 4 << 10  # Elements.
 _TRANSPOSED_PIECE = 128  # So many cache lines of a transposed input stay in the cache.
 
 
+class Pattern(NamedTuple):
+    """Short runs that lie close together, such as the first three colours of four. In elements."""
+
+    length: int
+    step: int  # Within a run.
+    run_step: int
+
+
 class Access(NamedTuple):
     """How an array's elements lie along a line.
 
     A "stepped" input has a small, constant step, which shuffles undo. A "periodic" one starts
-    again, as a number for each colour does, and a "repeated" one has each element `step` times, as
-    a number for each pixel does. One that is "scattered" moves an element at a time. A "reduced"
-    result has one element for each task.
+    again, as a number for each colour does. A "packed" one has runs that are dense or one repeated
+    element, and is first made dense: by shuffles if it has a pattern, else a run at a time. One
+    that is "scattered" moves an element at a time. A "reduced" result has one for each task.
     """
 
     dtype: DType
-    kind: Literal["dense", "broadcast", "stepped", "periodic", "repeated", "scattered", "reduced"]
+    kind: Literal["dense", "broadcast", "stepped", "periodic", "packed", "scattered", "reduced"]
     step: int = 1
     is_swapped: bool = False
     reduction: AccumulatorSpec | None = None
+    pattern: Pattern | None = None
 
     @property
     def scratch_bytes(self) -> int:
         """Where it is written out, so that vectors can be loaded from any position."""
-        if self.kind not in ("periodic", "repeated"):
-            return 0
-        elements = _LONGEST_PERIOD if self.kind == "periodic" else _REPEATED_PIECE
-        return (elements + _MOST_LANES) * self.dtype.itemsize
+        size = {"periodic": _LONGEST_PERIOD * self.dtype.itemsize, "packed": _PACKED_BYTES}
+        return size[self.kind] + _MOST_LANES * self.dtype.itemsize if self.kind in size else 0
 
 
 class Runs(NamedTuple):
@@ -109,14 +118,14 @@ def configure(
     *outer, inner = _merged(layouts, layouts[count], slots)
     period, across, line, piece = None, None, inner, TASK_ELEMENTS
     accesses = _accesses(layouts, inner, count)
-    if outer and (joined := _joined(accesses, outer[-1], inner)):
+    if outer and (joined := _joined(accesses, outer[-1], inner, count)):
         runs, accesses = outer.pop(), joined
-        piece = _REPEATED_PIECE if any(each.kind == "repeated" for each in joined) else piece
+        packed = (_PACKED_BYTES // each.dtype.itemsize for each in joined if each.kind == "packed")
+        # Where they fit, pieces are whole cache lines as well as whole runs.
+        piece, grain = min([piece, *packed]), math.lcm(inner.length, CACHE_LINE)
+        piece -= piece % (grain if 2 * grain <= piece else inner.length)
         period = Period(inner.length, ceil_div(1 << 32, inner.length), runs.strides)
-        line, piece = (
-            inner._replace(length=runs.length * inner.length),
-            piece - piece % inner.length,
-        )
+        line = inner._replace(length=runs.length * inner.length)
     elif outer and (across := _transposed(outer, inner)):
         piece = _TRANSPOSED_PIECE
     moves = (piece // period.length, period.strides) if period else (piece, inner.strides)
@@ -237,20 +246,36 @@ def _access(layout: Layout, stride: int, is_input: bool) -> Access:
     return access._replace(kind="stepped", step=step) if step else access._replace(kind="broadcast")
 
 
-def _joined(accesses: Sequence[Access], runs: Axis, inner: Axis) -> list[Access] | None:
+def _joined(
+    accesses: Sequence[Access], runs: Axis, inner: Axis, inputs: int
+) -> list[Access] | None:
     """The accesses for a line that spans both axes, if that is quicker than short lines."""
-    joined = []
-    for access, outer_stride, stride in zip(accesses, runs.strides, inner.strides, strict=True):
-        if outer_stride != inner.length * stride:
-            is_repeated = (stride, outer_stride) == (0, access.dtype.itemsize)
-            if is_repeated and inner.length < _SHORTEST_LINE:
-                access = access._replace(kind="repeated", step=inner.length)
-            else:
-                access = access._replace(kind="scattered" if outer_stride else "periodic", step=1)
-        joined.append(access)
-    is_cheap = all(access.kind != "scattered" for access in joined) and runs.length >= 16
-    fits = inner.length < _SHORTEST_LINE or (is_cheap and inner.length <= _LONGEST_PERIOD)
-    return joined if fits else None
+    joined = list(accesses)
+    for number, (run_stride, stride) in enumerate(zip(runs.strides, inner.strides, strict=True)):
+        if run_stride != inner.length * stride:
+            access = accesses[number]._replace(kind="scattered", step=1)
+            is_input = number < inputs
+            joined[number] = (
+                _of_runs(access, inner.length, stride, run_stride) if is_input else access
+            )
+    kinds = {access.kind for access in joined}
+    longest = _LONGEST_PACKED if "packed" in kinds else _LONGEST_PERIOD
+    is_cheap = "scattered" not in kinds and runs.length >= 16 and inner.length <= longest
+    return joined if is_cheap or inner.length < _SHORTEST_LINE else None
+
+
+def _of_runs(scattered: Access, length: int, stride: int, run_stride: int) -> Access:
+    """For an input whose runs do not follow on from each other."""
+    if not run_stride:
+        return scattered._replace(kind="periodic")
+    size = scattered.dtype.itemsize
+    step, run_step, is_whole = stride // size, run_stride // size, stride % size == 0
+    is_close = run_stride % size == 0 and 0 < run_step <= _LONGEST_STEP
+    if is_whole and is_close and abs(step) <= 1 and length <= _LONGEST_STEP:
+        return scattered._replace(kind="packed", pattern=Pattern(length, step, run_step))
+    return (
+        scattered._replace(kind="packed", step=step) if is_whole and step in (0, 1) else scattered
+    )
 
 
 def _transposed(outer: Sequence[Axis], inner: Axis) -> Axis | None:
