@@ -74,7 +74,14 @@ def _is_joined(nodes: Sequence[Node], node: Node) -> bool:
     step, lengths = node.layout.strides[node.detail.axis], node.detail.lengths
     is_outermost = step * sum(lengths) == node.layout.nbytes
     has_long_runs = is_outermost or step * min(filter(None, lengths)) >= _SHORTEST_JOINED_RUN
-    return has_long_runs and any(nodes[n].op not in ("input", "view") for n in node.operands)
+    sources = (_unviewed(nodes, nodes[n]) for n in node.operands)
+    return has_long_runs and any(source.op not in ("input", "view") for source in sources)
+
+
+def _unviewed(nodes: Sequence[Node], node: Node) -> Node:
+    """The source of a view that shows all of it, as each piece of a stack does. Else the node."""
+    is_whole = node.op == "view" and _shows_all(node, nodes[node.operands[0]])
+    return nodes[node.operands[0]] if is_whole else node
 
 
 def joined_pieces(nodes: Sequence[Node], node: Node) -> list[tuple[int, Region]]:

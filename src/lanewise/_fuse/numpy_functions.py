@@ -45,7 +45,7 @@ def _concatenate(trace: Tracing, arrays: Any, axis: int = 0, **options: Any) -> 
 
 def _stack(trace: Tracing, arrays: Any, axis: int = 0, **options: Any) -> Traced:
     """Of copies, so that the arrays do not count as having views."""
-    pieces = [_expand_dims(trace, trace.array(each).copy(), axis) for each in arrays]
+    pieces = [_expand_dims(trace, trace.array(each).alias(), axis) for each in arrays]
     return _concatenate(trace, pieces, axis, **options)
 
 
@@ -79,12 +79,13 @@ def _full_like(
     )
 
 
-_METHODS = "sum mean var std max min any all astype copy clip round swapaxes squeeze"
+_METHODS = "sum mean var std max min any all astype clip round swapaxes squeeze"
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _method(name) for name in (*_METHODS.split(), "shape", "ndim", "size")},
     "amax": _method("max"),
     "amin": _method("min"),
     "around": _method("round"),
+    "copy": lambda trace, a, order="K", **options: a.copy(order, **options),
     "where": _where,
     "concatenate": _concatenate,
     "stack": _stack,

@@ -57,12 +57,23 @@ def reduce(
 
 def _squared_deviations(g: Rules, x: int, axes: Sequence[int], dtype: DType) -> int:
     """Their sum. The deviations' own mean then takes out the rounding of the first mean."""
+    layout = g.nodes[x].layout
+    lengths = [layout.shape[axis] for axis in axes]
+    count = math.prod(lengths)
+    if _is_across_lanes(layout, axes) and not _partial_sizes(g, x, axes):
+        arguments = {"size": lengths, "axes": axes, "dtype": dtype.name}
+        return g.ufunc("multiply", [*g.call("var_pool", [x], arguments), g.constant(count, dtype)])
     deviation = g.apply("subtract", dtype, g.cast(x, dtype), _reduced(g, "avg", x, axes, dtype))
     squares = _reduced(g, "sum", g.ufunc("square", [deviation]), axes, dtype)
     total = _reduced(g, "sum", deviation, axes, dtype)
-    count = math.prod(g.nodes[x].shape[axis] for axis in axes)
     excess = g.ufunc("multiply", [total, g.ufunc("divide", [total, g.constant(count, dtype)])])
     return g.ufunc("maximum", [g.ufunc("subtract", [squares, excess]), g.constant(0, dtype)])
+
+
+def _is_across_lanes(layout: Layout, axes: Sequence[int]) -> bool:
+    """Whether it reduces only outer axes, which the elementwise loop cannot do as it goes."""
+    is_reduced = [axis in axes for axis in layout.order if layout.shape[axis] > 1]
+    return layout.size > 0 and any(is_reduced) and not is_reduced[-1]
 
 
 def _reduced(g: Rules, kind: str, x: int, axes: Sequence[int], dtype: DType) -> int:

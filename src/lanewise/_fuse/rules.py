@@ -36,6 +36,7 @@ _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_
 USE_NUMBERS = "give axes by number, since its arrays are NumPy's"
 USE_WHERE = "use numpy.where(condition, a, b)"
 _MOST_REPEATED_TERMS = 32
+_LEAST_TRANSPOSED, _SHORTEST_TRANSPOSED = 4096, 8  # Elements in all, and along either axis.
 _KEEP_INTEGERS = ("floor", "ceil", "trunc", "rint")
 _FACTORS = dict.fromkeys(["radians", "deg2rad"], (math.pi, 180.0)) | dict.fromkeys(
     ["degrees", "rad2deg"], (180.0, math.pi)
@@ -113,15 +114,45 @@ class Rules(GraphBuilder):
         layouts = [self.nodes[operand].layout for operand in operands]
         shape = np.broadcast_shapes(*(layout.shape for layout in layouts))
         order = max(layouts, key=lambda layout: layout.size).broadcast(shape).order
-        return self.add(op, dense(shape, dtype, order), operands)
+        return self._elementwise(op, dense(shape, dtype, order), operands)
 
     def full(self, like: Layout, operand: int) -> int:
-        return self.add("copy", dense(like.shape, self.dtype(operand), like.order), [operand])
+        """The operand, broadcast to that shape and in that memory order."""
+        layout = dense(like.shape, self.dtype(operand), like.order)
+        return self._elementwise("copy", layout, [operand])
 
-    def view(self, source: int, view: View, shape: Sequence[int]) -> int:
+    def copy(self, x: int, order: str) -> int:
+        layout = self.nodes[x].layout
+        axes = range(len(layout.shape))
+        wanted = dense(layout.shape, layout.dtype, axes if order == "C" else axes[::-1])
+        if wanted.order == layout.order:
+            return x
+        # An image's few colours are better read apart before a computation than after it.
+        if (node := self.nodes[x]).op == "view" and min(layout.shape) < _SHORTEST_TRANSPOSED:
+            x = self.view(node.operands[0], node.detail, node.shape, recomputes=True)
+        return self.full(wanted, x)
+
+    def _elementwise(self, op: str, layout: Layout, operands: Sequence[int]) -> int:
+        return self.add(op, layout, [self._in_order(operand, layout) for operand in operands])
+
+    def _in_order(self, operand: int, result: Layout) -> int:
+        """Transposes an operand by `concat`'s kernel, if a loop would read it cell by cell."""
+        x = self.nodes[operand].layout
+        if x.size < _LEAST_TRANSPOSED or not result.size:
+            return operand
+        *_, inner = (axis for axis in result.order if result.shape[axis] > 1)
+        step = x.broadcast(result.shape).strides[inner] // x.dtype.itemsize
+        if min(step, result.shape[inner]) < _SHORTEST_TRANSPOSED:
+            return operand
+        added = len(result.shape) - len(x.shape)
+        order = [axis - added for axis in result.order if axis >= added]
+        copying = prepare("concat", [x], {})
+        return self.add("call", dense(x.shape, x.dtype, order), [operand], copying)
+
+    def view(self, source: int, view: View, shape: Sequence[int], recomputes: bool = False) -> int:
         """A small part of an expression is computed from parts of its operands, and not stored."""
         node = self.nodes[source]
-        is_small = 0 < 2 * math.prod(shape) <= node.layout.size
+        is_small = recomputes or 0 < 2 * math.prod(shape) <= node.layout.size
         if not (is_small and node.is_elementwise and self._is_short(source)):
             return super().view(source, view, shape)
         operands = []
@@ -131,7 +162,7 @@ class Rules(GraphBuilder):
                 spread = tuple((a, 1) if a >= 0 and own[a] > 1 else (0, 0) for a in axes)
                 part = view.after(View((0,) * len(own), spread))
                 lengths = [n if step else 1 for n, (_, step) in zip(shape, part.axes, strict=True)]
-                operand = self.view(operand, part, lengths)
+                operand = self.view(operand, part, lengths, recomputes)
             operands.append(operand)
         order = Layout(tuple(shape), node.layout.dtype, view.strides(node.layout.strides)).order
         return self.add(node.op, dense(shape, node.layout.dtype, order), operands)

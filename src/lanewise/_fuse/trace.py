@@ -163,7 +163,7 @@ def _apply(g: Rules, name: str, operands: Sequence[Any], static: Any) -> int | l
             return g.where(*operands)
         case ("concatenate", _):
             return g.concatenate(operands, static)
-    rule = {"index": g.index, "transpose": g.transpose, "reshape": g.reshape}[name]
+    rule = {"index": g.index, "transpose": g.transpose, "reshape": g.reshape, "copy": g.copy}[name]
     return rule(operands[0], static)
 
 

@@ -227,7 +227,7 @@ class Traced(host.Placeholder):
         return format(float(self), spec) if spec else repr(self)
 
     def __deepcopy__(self, memo: Any = None) -> Traced:
-        return self.copy()
+        return self.alias()
 
     __copy__ = __deepcopy__
 
@@ -310,8 +310,14 @@ class Traced(host.Placeholder):
             return self
         return self.trace.apply("astype", (self,), dtype)
 
-    def copy(self, order: str | None = None, **options: Any) -> Traced:
-        refuse_options("copy", {"order": order, **options})
+    def copy(self, order: str | None = "C", **options: Any) -> Traced:
+        refuse_options("copy", options)
+        if order not in ("C", "F", "K", None):
+            raise refusal(f"copy with order={order!r}", 'pass "C", "F" or "K"')
+        return self.alias() if order == "K" else self.trace.apply("copy", (self,), order or "C")
+
+    def alias(self) -> Traced:
+        """The same values, which a write to either stand-in does not change in the other."""
         return Traced(self.trace, *self.reference)
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Traced:
@@ -327,12 +333,12 @@ class Traced(host.Placeholder):
             # The second wins a tie of 0 and -0. With one bound, NumPy calls that ufunc itself.
             pair = (x, bound) if min is None or max is None else (bound, x)
             x = x if bound is None else self.trace.apply(f"ufunc.{name}", pair)
-        return x.copy() if out is None else _assigned(out, x, "clip")
+        return x.alias() if out is None else _assigned(out, x, "clip")
 
     def round(self, decimals: int = 0, out: Any = None) -> Traced:
         if decimals:
             raise refusal("round to some decimals", "scale, round and scale back")
-        x = self.copy() if self.dtype.kind in "iu" else self.trace.apply("ufunc.rint", (self,))
+        x = self.alias() if self.dtype.kind in "iu" else self.trace.apply("ufunc.rint", (self,))
         return x if out is None else _assigned(out, x, "round")
 
     def transpose(self, *axes: Any) -> Traced:
@@ -387,7 +393,8 @@ class Traced(host.Placeholder):
     __float__ = __int__ = __index__ = _refused("an array as a Python number", "keep it an array")
     __array__ = __dlpack__ = _refused(
         "converting a traced array",
-        "use it as it is, with astype for another dtype, or numpy.stack for a list of arrays",
+        "use it as it is, with astype for another dtype, copy for C order, "
+        "or numpy.stack for a list of arrays",
     )
     __setitem__ = _refused("a write to part of an array", USE_WHERE)
     __matmul__ = __rmatmul__ = _refused("a matrix product", "compute it outside the fused function")
@@ -407,7 +414,7 @@ def assign_all(out: Any, results: Any, operation: str) -> Any:
     )
     if len(targets) != len(values):
         raise ValueError(f"out has {len(targets)} arrays, but {operation} gives {len(values)}")
-    copies = [value.copy() for value in values]  # One of them may be a target too.
+    copies = [value.alias() for value in values]  # One of them may be a target too.
     for target, value in zip(targets, copies, strict=True):
         _assigned(target, value, operation)
     return out
