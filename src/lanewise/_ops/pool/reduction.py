@@ -13,7 +13,7 @@ from lanewise._runtime.parameters import Parameter
 
 EXACT_DIVISOR_LIMIT = 1 << 31
 # Below these, a rounded float quotient still falls on the right side of every tie.
-_EXACT_IN_FLOAT32, _EXACT_IN_FLOAT64 = 1 << 21, 1 << 50
+_EXACT_IN_FLOAT32, EXACT_IN_FLOAT64 = 1 << 21, 1 << 50
 _MOST_PLAIN_POWER = 6  # Up to this p, any float32's power fits in float64.
 # A constant; "given" at run time; "counted" by position; the cells "present", not missing.
 Divisor = int | Literal["given", "counted", "present"] | None
@@ -263,7 +263,7 @@ def _integer_sum(options: PoolOptions, load: Workload) -> AccumulatorSpec:
         return total
     if fits_float32:
         return total._replace(quotient=F32)
-    return total._replace(quotient=F64) if bound <= _EXACT_IN_FLOAT64 or not is_whole else total
+    return total._replace(quotient=F64) if bound <= EXACT_IN_FLOAT64 or not is_whole else total
 
 
 def _norm(options: PoolOptions, load: Workload) -> AccumulatorSpec:

@@ -5,9 +5,23 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from lanewise._core.dtypes import U64, DType, integer
-from lanewise._ir import Value, convert, copysign, minimum, rint, saturate, select, trunc
+from lanewise._ir import (
+    Value,
+    Variable,
+    convert,
+    copysign,
+    minimum,
+    rint,
+    saturate,
+    select,
+    small_float_to_int,
+    small_int_to_float,
+    trunc,
+)
+from lanewise._ops.pool.reduction import EXACT_IN_FLOAT64
 
 LIMB = (1 << 32) - 1
+_SMALL_LIMB = EXACT_IN_FLOAT64 >> 32
 
 
 def round_to_whole(quotient: Value, rounding: str) -> Value:
@@ -32,6 +46,19 @@ def divide_words(total: Value, divisor: int, rounding: str) -> Value:
 def divide_limbs(high: Value, low: Value, divisor: Value, rounding: str, result: DType) -> Value:
     """Saturates `(high * 2^32 + low) / divisor`, for `low >= 0` and `|divisor| < 2^31`."""
     high, low = high + (low >> 32), low & LIMB
+    # No CPU divides vectors of integers, and most totals are small enough for a float's quotient.
+    is_small = (high + _SMALL_LIMB).view(U64) < 2 * _SMALL_LIMB
+    mean = Variable(convert(high, result))
+    small, large = high.builder.branch(~(~is_small).any(), usually=True)
+    with small:
+        quotient = small_int_to_float(high << 32 | low) / small_int_to_float(divisor)
+        mean.value = saturate(small_float_to_int(round_to_whole(quotient, rounding)), result)
+    with large:
+        mean.value = _long_division(high, low, divisor, rounding, result)
+    return mean.value
+
+
+def _long_division(high: Value, low: Value, divisor: Value, rounding: str, result: DType) -> Value:
     is_negative = (high < 0) ^ (divisor < 0)
     low = select(high < 0, -low, low)
     high = (select(high < 0, -high, high) + (low >> 32)).view(U64)
