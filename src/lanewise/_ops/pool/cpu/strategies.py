@@ -65,6 +65,8 @@ def _is_narrow(problem: Problem) -> bool:
 
 
 def _planes_suit(problem: Problem) -> bool:
+    if problem.options.kind in _VARIANCES and scans.fits(problem) and scans.suits(problem):
+        return False
     run = min(problem.windows[-1].size, problem.windows[-1].length) * problem.channels
     least = 16 if problem.options.index_type else 2
     return not (_runs_suit(problem) and runs.fits_runs(problem) and run >= least * _lanes(problem))

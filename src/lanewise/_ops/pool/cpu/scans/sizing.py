@@ -26,7 +26,7 @@ _MOST_LANES = 8  # Each is a stream of its own through memory.
 _SERIES_BLOCK = 160  # The longest, so that a sweep's prefixes stay in L1.
 _TASK_CELLS, _TASK_WINDOWS = 1 << 15, 3  # A series' task has at least so many, and spans so many.
 _TILE_COLUMNS, _TILE_WINDOWS, _TILE_ROWS = 1024, 6, 64  # The same, for an image's.
-_SHORTEST_SERIES, _SHORTEST_LINE = 512, 64
+_SHORTEST_SUMMED, _SHORTEST_FOR_VARIANCE = (512, 64), (192, 16)  # A series, and an image's line.
 _LONGEST_UNROLLED = 16  # Up to here, `pool_lines` is quicker at sums over an image.
 
 
@@ -59,9 +59,10 @@ def fits(problem: Problem) -> bool:
 
 def suits(problem: Problem) -> bool:
     *outer, inner = problem.windows
-    if inner.total < (_SHORTEST_LINE if outer else _SHORTEST_SERIES):
-        return False
     reduction = problem.reduction(depth=1)
+    shortest = _SHORTEST_FOR_VARIANCE if reduction.variance else _SHORTEST_SUMMED
+    if inner.total < shortest[len(outer)]:
+        return False
     is_long = max(w.size for w in problem.windows) > _LONGEST_UNROLLED
     return not outer or bool(reduction.variance) or (is_long and reduction.accumulator.bits > 16)
 

@@ -87,7 +87,7 @@ def channels(problem: Problem) -> Launch:
     short = _short(problem, problem.windows, if_shared=True)
     itemsize = problem.options.source.itemsize
     lines, rest = divmod(problem.channels * itemsize, CACHE_LINE)
-    if rest and lines < 4 and itemsize >= 4 and not short:
+    if rest and lines < 4 and itemsize >= 4 and not (short or problem.reduction(1).variance):
         problem = problem.narrowed()  # Wider loads would overlap, and straddle cache lines.
     shares = tuple(bool(short) or _scans(windows) for windows in problem.windows)
     reduction = problem.reduction(_short_depth(short) if short else _gather_depth(problem.windows))
@@ -182,7 +182,8 @@ def _short(
     reduction = problem.reduction(depth=1)
     if not (axes and reduction.is_cheap and problem.may_bake_windows) or len(axes) > 3:
         return None
-    if not all(w.is_sliding and w.dilation == 1 and w.size <= 16 and w.step <= 4 for w in axes):
+    most = 8 if reduction.variance else 16  # A scan merges fewer states, and a variance's are dear.
+    if not all(w.is_sliding and w.dilation == 1 and w.size <= most and w.step <= 4 for w in axes):
         return None
     # Passes that read the input directly gain only from overlap, and cannot track indices.
     if if_shared and (reduction.index_type or not any(w.size > w.step for w in axes)):
