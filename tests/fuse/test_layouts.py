@@ -36,6 +36,17 @@ def test_short_runs_at_any_steps(dtype, target):
             assert np.array_equal(function(x, y, out=out), x + y), (steps, count)
 
 
+@pytest.mark.slow(but=1)
+@pytest.mark.parametrize("other", ["u1", "i2", "f4", "f8"])
+@each_target
+def test_bytes_at_a_small_step(other, target):
+    with harness.only(None, target):
+        for step, length in itertools.product((2, 3, 4), range(1024, 1280, 3)):
+            x = runs_on_guard_pages(1, length, step, 0, "u1", at_end=True)[0]
+            y = np.arange(length).astype(other)
+            assert np.array_equal(lw.fuse(np.add)(x, y), x + y), (step, length)
+
+
 @pytest.mark.parametrize("view", [np.s_[..., ::-1], np.s_[..., :3], np.s_[..., 1:3]])
 def test_some_colours_of_an_image_are_read_by_vectors(view):
     image = RNG.integers(0, 256, (30, 40, 4), np.uint8)

@@ -57,6 +57,22 @@ def test_arithmetic_has_numpys_bits_at_every_edge(dtype):
     assert_same_bits(arithmetic, *all_pairs(dtype))
 
 
+@pytest.mark.slow(but=1)
+@pytest.mark.parametrize("target", harness.TARGETS, ids=lambda target: target.name)
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+def test_long_integers_divide_exactly_at_any_magnitudes(dtype, target):
+    """Each row has its own magnitudes, so that one huge lane does not hide the quick path."""
+    shifts = np.meshgrid(*[np.arange(64, dtype=dtype)] * 2)
+    a, b = (
+        np.frombuffer(RNG.bytes(8 << 18), dtype).reshape(-1, 64) >> each.reshape(-1, 1)
+        for each in shifts
+    )
+    near_multiples = a // b * b + RNG.integers(-1, 2, a.shape).astype(dtype)
+    with harness.only(None, target):
+        for x in (a, near_multiples):
+            assert_same_bits(lambda x, y: (x // y, x % y), x, b)
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_remainders_are_exact_at_any_ratio(dtype):
     a, b = (np.frombuffer(RNG.bytes(3000 * np.dtype(dtype).itemsize), dtype) for _ in range(2))

@@ -363,6 +363,14 @@ def test_large_labels_stay_exact(dtype, base):
     assert_same(lw.global_max_pool(row), highest[1:2])
 
 
+@pytest.mark.parametrize("size", [2, 6])
+def test_means_of_long_integers_round_exactly_at_any_magnitude(size):
+    bits = np.repeat(np.arange(40, 63), 64 * size)  # Stretches on both sides of a total of 2^50.
+    x = np.random.default_rng(0).integers(-(1 << bits), 1 << bits)
+    totals = x.astype(object).reshape(-1, size).sum(1)
+    assert lw.avg_pool(x, size).tolist() == [round(Fraction(total, size)) for total in totals]
+
+
 @each(FLOATS)
 def test_subnormals_are_not_flushed(dtype):
     tiny = float(ml_dtypes.finfo(dtype).smallest_subnormal)

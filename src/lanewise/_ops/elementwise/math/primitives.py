@@ -23,6 +23,7 @@ from lanewise._ir import (
     minimum,
     rint,
     select,
+    small_float_to_int,
     sqrt,
     trunc,
     unordered,
@@ -132,14 +133,34 @@ def _divmod(x: Value, y: Value) -> tuple[Value, Value]:
         wide = F32 if dtype.bits < 32 else F64
         floor = (convert(x, wide) / convert(y, wide)).intrinsic("llvm.floor")
         quotient = convert(convert(floor, integer(wide.bits, signed=True)), dtype)
-    elif dtype.is_signed:
-        size = _absolute(x).view(U64) // _absolute(y).view(U64)
-        is_negative = (x ^ y) < 0
-        quotient = select(is_negative, -size.view(dtype), size.view(dtype))
-        quotient = select(is_negative & (quotient * y).differs(x), quotient - 1, quotient)
     else:
-        quotient = x // y
+        found = Variable(x)
+        is_huge = (_absolute(x) | _absolute(y)).view(U64) >= 1 << 62
+        usual, huge = x.builder.branch(~any_lane(is_huge, 64), usually=True)
+        with usual:
+            found.value = _quotient_by_floats(x.view(I64), y.view(I64)).view(dtype)
+        with huge:
+            found.value = _quotient_by_lanes(x, y)
+        quotient = found.value
     return select(is_zero, 0, quotient), x - quotient * y
+
+
+def _quotient_by_floats(x: Value, y: Value) -> Value:
+    """Floors x / y below 2^62. A first quotient leaves a rest whose own quotient is small."""
+    inverse = 1 / convert(y, F64)
+    rough = convert(convert(x, F64) * inverse, I64)
+    nearest = rough + small_float_to_int(convert(x - rough * y, F64) * inverse)
+    rest = x - nearest * y
+    return select(rest.differs(0) & ((rest ^ y) < 0), nearest - 1, nearest)
+
+
+def _quotient_by_lanes(x: Value, y: Value) -> Value:
+    if not x.dtype.is_signed:
+        return x // y
+    size = (_absolute(x).view(U64) // _absolute(y).view(U64)).view(x.dtype)
+    is_negative = (x ^ y) < 0
+    quotient = select(is_negative, -size, size)
+    return select(is_negative & (quotient * y).differs(x), quotient - 1, quotient)
 
 
 def _integer_power(base: Value, exponent: Value) -> Value:
