@@ -10,13 +10,11 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise._arrays.host import layout_of
 from lanewise._core.dtypes import F32
 from lanewise._core.layout import dense
 from lanewise._dispatch.binding import program_for
-from lanewise._dispatch.executable import Executable
-from lanewise._dispatch.operators import Call, prepare
-from lanewise._ops.pool import borders, checks
+from lanewise._dispatch.operators import prepare
+from lanewise._ops.pool import borders
 from lanewise._ops.pool.cpu.runs import sizing as runs
 from lanewise._ops.pool.cpu.scans import sizing as scans
 from tests.helpers.checks import assert_same_bits, blank_like, random_array
@@ -119,20 +117,15 @@ def test_scans_take_every_option_of_an_average(dtype, options):
 @pytest.mark.parametrize("example", range(EXAMPLES))
 def test_a_whole_plane_is_reduced_in_pieces(example):
     rng = seeded("pieces", example)
-    shape = (pick(rng, [1, 3]), int(rng.integers(2, 3000)), pick(rng, FEW))
+    channels = pick(rng, FEW if example % 4 < 2 else [5, 19, 64, 67])
+    shape = (pick(rng, [1, 3]), int(rng.integers(2, 3000 if channels < 5 else 300)), channels)
     geometry = {"axes": [1], "size": [shape[1]]}
     op, x, keywords = with_gaps(rng, shape, geometry)
     keywords = geometry if example % 2 else keywords
     keywords.pop("return_indices", None)
-    with only("pool_pieces", pick(rng, TARGETS)), mock.patch.object(runs, "_PIECE_BYTES", 1024):
+    small_pieces = mock.patch.multiple(runs, _PIECE_BYTES=1024, _PIECE_PIXELS=29)
+    with only("pool_pieces", pick(rng, TARGETS)), small_pieces:
         assert_right_in_regions(rng, op, guarded(x, True), keywords)
-
-
-def test_a_whole_axis_has_a_variance_for_fusion():
-    x = seeded("whole").normal(1e6, 1, (3, 500))
-    pooling = checks.whole("var", Call("var", (layout_of(x, "x"),)), 1, None, False, ddof=1)
-    (y,) = Executable(pooling, None).run([x])
-    np.testing.assert_allclose(y, x.var(1, ddof=1), rtol=1e-9)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from lanewise._core.geometry import Windows, sliding, unpooled
 from lanewise._core.target import Target
 from lanewise._ops.pool.options import PoolOptions
 from lanewise._ops.pool.reduction import AccumulatorSpec, GapParameters, Workload, choose_reduction
+from lanewise._runtime.abi import CACHE_LINE
 from lanewise._runtime.parameters import Parameter
 from lanewise._runtime.recipe import Launch
 
@@ -75,6 +76,13 @@ class Problem(NamedTuple):
         """The same problem on vectors of at most 256 bits, still with AVX-512's instructions."""
         bits = min(self.target.vector_bits, 256)
         return self._replace(target=self.target._replace(vector_bits=bits))
+
+    def narrowed_for_channels(self) -> Problem:
+        """Where wide loads of a short pixel would overlap, and straddle cache lines."""
+        itemsize = self.options.source.itemsize
+        lines, rest = divmod(self.channels * itemsize, CACHE_LINE)
+        is_ragged = rest and lines < 4 and itemsize >= 4
+        return self.narrowed() if is_ragged and not self.reduction(1).variance else self
 
     def reduction(self, depth: int, *, bakes_count: bool = False) -> AccumulatorSpec:
         """Choose the accumulator. `depth` is the most additions between a cell and its result."""

@@ -18,6 +18,7 @@ RUNS_AT_ONCE = 32  # Runs whose partial results are kept in scratch, then reduce
 TOGETHER = 4
 _TASK_BYTES = 32 << 10
 _PIECE_BYTES = 256 << 10
+_PIECE_PIXELS = 1024  # With many channels. It is fixed, so that a region of them has the same bits.
 _FEWEST_SHARED_PLANES = 16  # Fewer would leave threads idle, unless they are cut into pieces.
 
 
@@ -27,7 +28,7 @@ class Runs(NamedTuple):
 
 
 class Pieces(NamedTuple):
-    channels: int
+    channels: int  # 0 where they are the lanes.
     merges: bool
 
 
@@ -51,12 +52,15 @@ def runs(problem: Problem) -> Launch:
 
 
 def fits_pieces(problem: Problem) -> bool:
-    return fits_runs(problem) and problem.windows[0].is_whole and not problem.options.index_type
+    first, *others = problem.windows
+    return not others and first.is_whole and first.dilation == 1 and not problem.options.index_type
 
 
 def pieces_suit(problem: Problem) -> bool:
-    plane_bytes = problem.windows[0].length * problem.channels * problem.options.source.itemsize
-    return problem.planes < _FEWEST_SHARED_PLANES and plane_bytes >= 8 * _PIECE_BYTES
+    length = problem.windows[0].length
+    plane_bytes = length * problem.channels * problem.options.source.itemsize
+    is_large = plane_bytes >= 8 * _PIECE_BYTES and length >= 8 * _PIECE_PIXELS
+    return problem.planes < _FEWEST_SHARED_PLANES and is_large
 
 
 def pieces(problem: Problem) -> Launch:
@@ -71,15 +75,23 @@ def merging(problem: Problem) -> tuple[Launch, int]:
 def _piece_launch(problem: Problem, *, merges: bool) -> tuple[Launch, int]:
     # Assuming no NaN must leave the states as they are, since one launch merges either kind.
     assumes = problem.assume_no_nan and not problem.options.min_count
-    problem = _for_runs(problem._replace(assume_no_nan=assumes))
+    problem = problem._replace(assume_no_nan=assumes)
     length, channels = problem.windows[0].length, problem.channels
-    reduction = problem.reduction(run_depth(problem) + length * channels // _PIECE_BYTES * 8)
-    size = round_up(_PIECE_BYTES // (channels * reduction.source.itemsize), 64)
-    count, lanes = problem.planes * ceil_div(length, size), reduction.lanes(problem.target)
-    spec = PoolSpec(reduction, lanes, Pieces(channels, merges))
+    if channels > FEW_CHANNELS:
+        problem = problem.narrowed_for_channels()
+        size, reduction = _PIECE_PIXELS, problem.reduction(length // _PIECE_PIXELS + _PIECE_PIXELS)
+        lanes = problem.channel_lanes(reduction, in_pairs=False)
+        pitch, strategy = round_up(channels, lanes), Pieces(0, merges)
+    else:
+        problem = _for_runs(problem)
+        reduction = problem.reduction(run_depth(problem) + length * channels // _PIECE_BYTES * 8)
+        size = round_up(_PIECE_BYTES // (channels * reduction.source.itemsize), 64)
+        lanes = reduction.lanes(problem.target)
+        pitch, strategy = math.lcm(lanes, channels), Pieces(channels, merges)
+    count, spec = problem.planes * ceil_div(length, size), PoolSpec(reduction, lanes, strategy)
     tasks = problem.planes if merges else count
     launch = problem.launch("runs.pool_pieces", spec, size, tasks)
-    state_bytes = count * math.lcm(lanes, channels) * reduction.state_bytes
+    state_bytes = count * pitch * reduction.state_bytes
     return launch._replace(work=state_bytes) if merges else launch, state_bytes
 
 

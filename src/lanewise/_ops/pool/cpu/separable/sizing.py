@@ -15,7 +15,6 @@ from lanewise._core.counting import ceil_div
 from lanewise._core.geometry import Windows
 from lanewise._ops.pool.cpu.problem import TABLE_ENTRY_BYTES, PoolSpec, Problem
 from lanewise._ops.pool.cpu.runs.sizing import run_depth, run_loads, run_scratch
-from lanewise._runtime.abi import CACHE_LINE
 from lanewise._runtime.parameters import Parameter
 from lanewise._runtime.recipe import Launch
 
@@ -85,10 +84,7 @@ def doubles(windows: Windows) -> bool:
 
 def channels(problem: Problem) -> Launch:
     short = _short(problem, problem.windows, if_shared=True)
-    itemsize = problem.options.source.itemsize
-    lines, rest = divmod(problem.channels * itemsize, CACHE_LINE)
-    if rest and lines < 4 and itemsize >= 4 and not (short or problem.reduction(1).variance):
-        problem = problem.narrowed()  # Wider loads would overlap, and straddle cache lines.
+    problem = problem if short else problem.narrowed_for_channels()
     shares = tuple(bool(short) or _scans(windows) for windows in problem.windows)
     reduction = problem.reduction(_short_depth(short) if short else _gather_depth(problem.windows))
     lanes = problem.channel_lanes(reduction, in_pairs=bool(short))
