@@ -18,6 +18,7 @@ from lanewise._dispatch import registry
 from lanewise._dispatch.binding import BoundKernel
 from lanewise._dispatch.operators import OPERATORS
 from lanewise._dispatch.registry import Request
+from lanewise._runtime.entry_points import builtin
 from lanewise._runtime.host import current_target
 from lanewise._runtime.launcher import Runner
 
@@ -71,9 +72,11 @@ class Executable:
 
     def plainly_takes(self, x: Array, out: Any) -> bool:
         """A quick test that `out` needs no view, copy or search for overlap. It may miss some."""
-        if type(out) is not np.ndarray or self.returns != "array" or not out.flags.writeable:
+        if type(out) is not np.ndarray or self.returns != "array":
             return False
-        return self.operation.works_in_place if out is x else not np.may_share_memory(x, out)
+        if out is x:
+            return self.operation.works_in_place and out.flags.writeable
+        return bool(builtin("may_write")(out, None, x))
 
     def overlap_safe(
         self, bound: BoundKernel, inputs: Sequence[Array], outputs: Outputs
