@@ -48,6 +48,11 @@ class Target(NamedTuple):
         return self.has_masks
 
     @property
+    def prefetches_loads(self) -> bool:
+        """Whether the hardware's prefetcher falls behind a busy loop: Intel's, or with AVX-512."""
+        return self.prefetches_stores or self.has_masks
+
+    @property
     def tunings(self) -> tuple[Target, ...]:
         """As CPUs run it: on x86 for Intel's cores, and then for AMD's."""
         choices = (True, False) if self.arch == "x86_64" else (False,)

@@ -119,9 +119,8 @@ class _Piece:
             for line in self.results
             if line.access.reduction
         }
-        # With little to compute, AMD's cores store whole cache lines quicker without a prefetch.
-        is_light = k.target.stores_whole_lines and self.expression.cost < 2
-        self.prefetches = k.target.prefetches_stores or not is_light
+        # AMD's cores store whole cache lines quicker without a prefetch.
+        self.prefetches = k.target.prefetches_stores or not k.target.stores_whole_lines
 
     def run(self, count: Value) -> None:
         k, first = self.k, self.results[0]

@@ -89,8 +89,7 @@ class Line:
     def load(self, at: Value, lanes: int) -> Value:
         """A "stepped" line must have `OVERREAD` more elements after these."""
         kind, step = self.access.kind, self.access.step
-        # Intel's own prefetcher falls behind a loop that has much to compute.
-        if self.k.target.prefetches_stores and kind in ("dense", "stepped") and step > 0:
+        if self.k.target.prefetches_loads and kind in ("dense", "stepped") and step > 0:
             (self.place(at * step) + self._ahead).prefetch(lanes * step * self._size)
         if kind == "dense":
             return self._native(self.place(at).load(self.dtype, lanes))
