@@ -95,7 +95,7 @@ def _vectors_in_flight(expression: Expression, target: Target) -> int:
     if not target.has_memory_operands and definition.cost > 2:
         usual = 2  # On NEON, a long formula's constants take half of the registers.
     elif term.op.endswith("_grad"):
-        return definition.grad_unroll
+        return 4 if target.has_spare_registers else definition.grad_unroll
     elif target.has_spare_registers:
         variants = (each.detail for each in expression.terms if each.op == "variant")
         usual = 8 if term.dtype == F32 and definition.is_long_chain(*variants) else 4

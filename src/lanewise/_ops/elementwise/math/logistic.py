@@ -90,7 +90,25 @@ def silu(x: Value) -> Cases:
 
 @gradient_of(silu)
 def silu_grad(dy: Value, x: Value) -> Cases:
-    return swish_grad(dy, x, x.constant(1))
+    """At -a it is e (1 - a + e) / (1 + e)^2, with e = exp(-a); and at a, 1 less that."""
+    size, rate = magnitude(x), -log2_e(x)
+
+    def ordinary() -> Value:
+        power = exp2(size, rate)
+        e, lead = power.value, 1 - size
+        product = power.times(Pair(factor := lead + e, lead - factor + e))
+        square = fma(e, e + 2, 1)
+        # The square's own rounding is taken out, by a second step of the division.
+        inverse, excess = 1 / square, fma(e, e + 2, 1 - square)
+        guess = product * inverse
+        below = multiply_add(fma(-guess, excess, fma(-guess, square, product)), inverse, guess)
+        return dy * select(x > 0, 1 - below, below)
+
+    def rare() -> Value:
+        near = within_reach(size, rate)
+        return select(x > 0, dy, exp2(near, rate).far_times(exact_sum(-near, 1), dy))
+
+    return Cases(size > by_type(x, 68, 660), ordinary, rare)
 
 
 def gated_grad(dy: Value, doublings: Value, parts: Callable[[], tuple[Power, Pair]]) -> Cases:
