@@ -38,6 +38,11 @@ class Target(NamedTuple):
         return self.has_masks
 
     @property
+    def has_cheap_spills(self) -> bool:
+        """Whether spilled registers cost less than idle units, as with AMD's AVX-512."""
+        return self.has_masks and not self.prefetches_stores
+
+    @property
     def has_slow_divider(self) -> bool:
         """Whether a division or a root takes longer than sixteen FMAs, as with Intel's AVX-512."""
         return self.has_masks and self.prefetches_stores

@@ -49,8 +49,8 @@ class Definition:
     grad_unroll: int = 4
     # By target, the float widths at which its usual vectors in flight spill. It takes half as many.
     crowded: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    # From its variants: whether in float32 it is one chain so long that, with AVX-512, twice the
-    # vectors are quicker in spite of their spills.
+    # From its variants: whether it is one chain so long that, with AVX-512, twice the vectors are
+    # quicker in spite of their spills.
     is_long_chain: Callable[..., bool] = field(default=lambda *variants: False)
     gradient: Callable[..., Any] = field(init=False)  # From IR values of dy, x and the parameters.
 

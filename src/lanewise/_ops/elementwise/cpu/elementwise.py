@@ -98,7 +98,10 @@ def _vectors_in_flight(expression: Expression, target: Target) -> int:
         return 4 if target.has_spare_registers else definition.grad_unroll
     elif target.has_spare_registers:
         variants = (each.detail for each in expression.terms if each.op == "variant")
-        usual = 8 if term.dtype == F32 and definition.is_long_chain(*variants) else 4
+        is_long = definition.is_long_chain(*variants)
+        if target.has_cheap_spills:
+            return 8 if is_long else 4
+        usual = 8 if is_long and term.dtype == F32 else 4
     else:
         usual = definition.unroll
     return usual // 2 if term.dtype.bits in definition.crowded.get(target.name, ()) else usual
