@@ -7,7 +7,7 @@ steps that earlier ones took, and the graph is worked on only where they leave i
 from __future__ import annotations
 
 import struct
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -163,8 +163,9 @@ def _apply(g: Rules, name: str, operands: Sequence[Any], static: Any) -> int | l
             return g.where(*operands)
         case ("concatenate", _):
             return g.concatenate(operands, static)
-    rule = {"index": g.index, "transpose": g.transpose, "reshape": g.reshape, "copy": g.copy}[name]
-    return rule(operands[0], static)
+    rules: dict[str, Callable[[int, Any], int]]
+    rules = {"index": g.index, "transpose": g.transpose, "reshape": g.reshape, "copy": g.copy}
+    return rules[name](operands[0], static)
 
 
 def _prelu_grad(g: Rules, operands: Sequence[int]) -> list[int]:
