@@ -38,6 +38,20 @@ def test_bits_do_not_depend_on_position_neighbours_or_threads(name, dtype):
         assert_same(function(*(a[few] for a in arrays)), expected[few])
 
 
+@pytest.mark.slow(but=2)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["exp", "pow", "sigmoid", "log", "log2", "log10", "sqrt", "rsqrt"])
+def test_gaps_and_masks_leave_their_neighbours_bits_alone(name, dtype):
+    """With them the hot loop takes another formula, and a line's end always does."""
+    function, rng = function_of(name), np.random.default_rng(0)
+    x = (rng.uniform(0, 80, 20_000) * rng.choice([1, 1e-30, 1e-3], 20_000)).astype(dtype)
+    x[::2] *= -1 if name in ("exp", "sigmoid") else 1
+    for value in (0, np.nan, -np.inf, -95, -720, np.finfo(dtype).smallest_subnormal):
+        mixed, expected = x.copy(), function(x)
+        mixed[::37], expected[::37] = value, function(np.array([value], dtype))
+        assert_same(function(mixed), expected)
+
+
 @pytest.mark.parametrize("name", drawn(REFERENCES, 12))
 def test_bits_do_not_depend_on_the_lane_width(name):
     function, (x,) = function_of(name), arrays_for(name, 6000)

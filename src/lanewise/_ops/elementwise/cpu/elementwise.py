@@ -18,7 +18,6 @@ from lanewise._ir import (
     Pointer,
     Value,
     Variable,
-    any_lane,
     finish_streaming,
     in_step,
     join,
@@ -167,9 +166,8 @@ class _Piece:
             evaluation, only = self._evaluation(done.value), self.expression.only_activation
             if only is not None and isinstance(evaluation.formula(only), Halves):
                 self._overlap(evaluation, only, done, last.value)
-            elif masks := evaluation.rare():
-                found = (any_lane(mask, bits) for bits, mask in masks.items())
-                rare, ordinary = k.branch(functools.reduce(operator.or_, found))
+            elif (has_rare := evaluation.has_rare()) is not None:
+                rare, ordinary = k.branch(has_rare)
                 with rare:
                     last.value = k.constant(-1)
                 with ordinary:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,11 +50,11 @@ def _results(
 ) -> list[Value]:
     """Rare lanes go through one scalar copy of the formulas, which needs far fewer registers."""
     vector = Evaluation(expression, inputs, constants, lanes, assume_ordinary=lanes > 1)
-    if lanes == 1 or not (masks := vector.rare()):
+    if lanes == 1 or (has_rare := vector.has_rare()) is None:
         return vector.results()
     dtypes = [expression.terms[position].dtype for position in expression.results]
     results, waiting = [Variable(k.zeros(d, lanes)) for d in dtypes], list(map(Variable, inputs))
-    ordinary, rare = k.branch(~functools.reduce(operator.or_, masks.values()).any(), usually=True)
+    ordinary, rare = k.branch(~has_rare, usually=True)
     with ordinary:
         for result, value in zip(results, vector.results(), strict=True):
             result.value = value

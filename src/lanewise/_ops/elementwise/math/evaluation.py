@@ -7,8 +7,8 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lanewise._core.dtypes import BF16, BOOL, U8, U16, U32
-from lanewise._ir import Value, convert
+from lanewise._core.dtypes import BF16, BOOL, U8, U16, U32, DType
+from lanewise._ir import Value, Variable, any_lane, convert
 from lanewise._ir.values import MASK
 from lanewise._ops.elementwise.definition import formula_of
 from lanewise._ops.elementwise.expression import Expression, Term, working_type
@@ -26,9 +26,8 @@ class Constants(NamedTuple):
 class Evaluation:
     """An expression on one vector of each input. An input with one lane is broadcast.
 
-    With `assume_ordinary`, the activations' rare paths are left out, and the results are right only
-    if no lane of `rare` is set. Nothing is emitted before it is needed, so a kernel can test those
-    masks first.
+    With `assume_ordinary`, the activations' rare paths are left out, and the results are wrong
+    if it `has_rare`. Nothing is emitted before it is needed, so a kernel can test that first.
     """
 
     def __init__(
@@ -43,15 +42,21 @@ class Evaluation:
         self._expression, self._inputs, self._constants = expression, inputs, constants
         self._lanes, self._assumes_ordinary = lanes, assume_ordinary
         self.values: dict[int, Any] = {}  # By the terms' positions.
+        self._found_rare: list[Value] = []
         self.formula = functools.cache(self._formula)
 
-    def rare(self) -> dict[int, Value]:
-        """The rare lanes of all activations, as one mask for each width of float."""
-        masks: dict[int, list[Value]] = {}
+    def has_rare(self) -> Value | None:
+        """Whether any activation has a rare lane. None if none can have."""
+        masks: dict[int, list[Value]] = {}  # By the width of their floats.
         for position, term in enumerate(self._expression.terms):
             if term.definition and isinstance(cases := self.formula(position), Cases):
-                masks.setdefault(term.dtype.bits, []).append(cases.is_rare)
-        return {bits: functools.reduce(operator.or_, each) for bits, each in masks.items()}
+                if _is_inline(cases):
+                    self._value(position)
+                else:
+                    masks.setdefault(term.dtype.bits, []).append(cases.is_rare)
+        found = [any_lane(functools.reduce(operator.or_, m), bits) for bits, m in masks.items()]
+        found += self._found_rare
+        return functools.reduce(operator.or_, found) if found else None
 
     def results(self) -> list[Value]:
         """As they are stored."""
@@ -72,10 +77,27 @@ class Evaluation:
             if not term.definition:
                 self.values[position] = self._primitive(term, *map(self._value, term.operands))
             elif isinstance(formula := self.formula(position), Cases) and self._assumes_ordinary:
-                self.values[position] = formula.ordinary()
+                self.values[position] = self._without_rare(formula, term.dtype)
             else:
                 self.values[position] = evaluate(formula)
         return self.values[position]
+
+    def _without_rare(self, cases: Cases, dtype: DType) -> Value:
+        if not _is_inline(cases):
+            return cases.ordinary()
+        b = cases.is_rare.builder
+        result = Variable(b.constant(0, dtype, self._lanes))
+        found = Variable(is_mixed := any_lane(cases.is_rare, dtype.bits))
+        plain, mixed = b.branch(~is_mixed, usually=True)
+        with plain:
+            result.value = cases.ordinary()
+        with mixed:
+            if isinstance(form := cases.rare(), Cases):
+                found.value, result.value = any_lane(form.is_rare, dtype.bits), form.ordinary()
+            else:
+                result.value = form
+        self._found_rare += [found.value] * isinstance(form, Cases)
+        return result.value
 
     def _primitive(self, term: Term, *operands: Value) -> Value | int | str:
         match term.op:
@@ -100,3 +122,8 @@ class Evaluation:
         else:
             result = PRIMITIVES[term.op](*(x.splat(lanes) for x in values))
         return result if term.dtype == BOOL else convert(result, term.dtype)
+
+
+def _is_inline(cases: Cases) -> bool:
+    """Whether the hot loop takes the rare form too. On a GPU that would cost too many registers."""
+    return cases.is_common and cases.is_rare.builder.target.device == "cpu"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lanewise._ir import Value, fma, multiply_add
+from lanewise._ir import Value, fma, multiply_add, select
 from lanewise._ops.elementwise.definition import define, gradient_of
 from lanewise._ops.elementwise.math.cases import Cases
 from lanewise._ops.elementwise.math.coefficients import COSH, EXP, EXPM1, LN2, SINH
@@ -12,6 +12,7 @@ from lanewise._ops.elementwise.math.floats import (
     clamp,
     exponent_bias,
     flip,
+    keep_nan,
     mirror,
     polynomial,
     power_of_two,
@@ -19,11 +20,13 @@ from lanewise._ops.elementwise.math.floats import (
     sign_of,
 )
 from lanewise._ops.elementwise.math.underflow import (
+    LIFT,
     identity_near_zero,
     ldexp,
     magnitude,
     nudged,
     odd,
+    scaled_down,
 )
 
 _LOG2_E = 1.4426950408889634
@@ -32,9 +35,7 @@ _LOG2_E = 1.4426950408889634
 @define(cost=2, ulps=2, crowded={"neon": (64,)}, second_derivative=lambda at: at.slope)
 def exp(x: Value) -> Cases:
     """2^n (1 + r + r^2 P(r))."""
-    return Cases(
-        is_extreme(x), lambda: ordinary_exp(nudged(x)), lambda: times_exp(x.constant(1), x)
-    )
+    return Cases(is_extreme(x), lambda: ordinary_exp(nudged(x)), lambda: any_exp(x), is_common=True)
 
 
 @define(cost=2, ulps=2, crowded={"neon": (32, 64)}, second_derivative=lambda at: at.slope)
@@ -103,6 +104,15 @@ def ordinary_limit(x: Value) -> float:
 def ordinary_exp(x: Value) -> Value:
     shifted, r = _reduce(x, 0)
     return (bits_of(_exp_near_zero(r)) + bits_of(power_of_two(shifted))).view(x.dtype)
+
+
+def any_exp(x: Value) -> Value:
+    """`ordinary_exp` of any x. Part of 2^n waits for a last step, which may overflow or vanish."""
+    near = clamp(nudged(x), by_type(x, 104, 746))
+    shifted, r = _reduce(near, 0)
+    rest = select(x < 0, x.constant(2.0**-LIFT), 2.0**LIFT)
+    exponent = bits_of(power_of_two(shifted)) - (bits_of(rest) - bits_of(x.constant(1)))
+    return keep_nan(x, scaled_down((bits_of(_exp_near_zero(r)) + exponent).view(x.dtype), rest))
 
 
 def times_exp(factor: Value, x: Value, doublings: int = 0) -> Value:

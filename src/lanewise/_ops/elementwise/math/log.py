@@ -136,6 +136,7 @@ def _logarithm(x: Value, finish: Callable[[Value, Value], Value]) -> Cases:
         is_outside(x, smallest_normal(x), largest(x)),
         lambda: finish(*reduced(x)),
         lambda: _with_special_values(x, finish(*reduced_from_any(x))),
+        is_common=True,
     )
 
 

@@ -11,9 +11,11 @@ from lanewise._ops.elementwise.definition import Point, define, gradient_of
 from lanewise._ops.elementwise.math.cases import Cases
 from lanewise._ops.elementwise.math.coefficients import UNIT_LOG1P
 from lanewise._ops.elementwise.math.exponential import (
+    any_exp,
     cosh_plus,
     is_extreme,
     ordinary_exp,
+    ordinary_limit,
     times_exp,
 )
 from lanewise._ops.elementwise.math.floats import as_value, by_type, polynomial
@@ -31,11 +33,13 @@ from lanewise._ops.elementwise.parameters import baked, finite, limit, nonzero
 @define(cost=2, ulps=3, second_derivative=lambda at: -at.slope * at.xp.tanh(at.x / 2))
 def sigmoid(x: Value) -> Cases:
     """1 / (1 + exp(-x)), which far below zero is exp(x)."""
-    return Cases(
-        is_extreme(x),
-        lambda: 1 / (1 + ordinary_exp(nudged(-x))),
-        lambda: select(x > 0, 1, times_exp(x.constant(1), select(x > 0, 0, x))),
-    )
+
+    def rare() -> Value:
+        is_low = x < -ordinary_limit(x)
+        e = any_exp(select(is_low, x, -x))
+        return select(is_low, e, 1 / (1 + e))
+
+    return Cases(is_extreme(x), lambda: 1 / (1 + ordinary_exp(nudged(-x))), rare, is_common=True)
 
 
 @gradient_of(sigmoid)

@@ -147,7 +147,15 @@ def _power(x: Value, y: _Exponent, factor: Value | None = None) -> Cases:
     span = bits_of(reach + shifter(x) - 1) << x.dtype.mantissa_bits
     span = select(reach > 0, span, 0)
     is_rare = bits_of(base) - (bits_of(x.constant(1)) - span) >= span + span
-    return Cases(is_rare, ordinary, rare).then(lambda result: flip(result, sign))
+
+    def with_gaps() -> Cases:
+        is_gap = ~(abs(x) > 0) & (size > 0)  # A zero or a NaN.
+        limit = keep_nan(x, select(y.value < 0, x.constant(math.inf), 0))
+        return Cases(is_rare & ~is_gap, lambda: select(is_gap, limit, ordinary()), rare)
+
+    is_value = factor is None
+    cases = Cases(is_rare, ordinary, with_gaps if is_value else rare, is_common=is_value)
+    return cases.then(lambda result: flip(result, sign))
 
 
 def _atanh(f: Value, *, is_precise: bool) -> Pair:

@@ -59,7 +59,7 @@ def sqrt(x: Value) -> Value | Cases:
         near, scale = _toward_one(x)
         return _ir.sqrt(near) * (1 / scale)
 
-    return Cases(_is_rare(x), ordinary, rare)
+    return Cases(_is_rare(x), ordinary, rare, is_common=True)
 
 
 @gradient_of(sqrt)
@@ -76,7 +76,7 @@ def rsqrt(x: Value) -> Cases:
         special = select(x < 0, math.nan, 1 / near)
         return select((x > 0) & (x < math.inf), _refined_rsqrt(near) * scale, special)
 
-    return Cases(_is_rare(x), lambda: _refined_rsqrt(x), rare)
+    return Cases(_is_rare(x), lambda: _refined_rsqrt(x), rare, is_common=True)
 
 
 @gradient_of(rsqrt)

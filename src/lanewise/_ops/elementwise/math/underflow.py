@@ -79,20 +79,18 @@ def linear_near_zero(
     def product() -> Value:
         larger = flip(lifted(abs(x)), sign_of(x))
         if isinstance(slope, float):  # It is positive, and the last step can take it unrounded.
-            return _last_step(larger, x.constant(slope * 2.0**-LIFT))
+            return scaled_down(larger, x.constant(slope * 2.0**-LIFT))
         scaled = (
             fma(larger, slope.high, larger * slope.low)
             if isinstance(slope, Pair)
             else larger * slope
         )
-        return _last_step(scaled, x.constant(2.0**-LIFT))
+        return scaled_down(scaled, x.constant(2.0**-LIFT))
 
     if not isinstance(formula, Cases):
         return Cases(is_tiny, formula, product)
-    rare = Cases(is_tiny, formula.rare, product)
-    return Cases(
-        either(is_tiny, formula.is_rare, x.dtype.bits), formula.ordinary, lambda: evaluate(rare)
-    )
+    rare = Cases(is_tiny, lambda: evaluate(formula.rare()), product)
+    return Cases(either(is_tiny, formula.is_rare, x.dtype.bits), formula.ordinary, lambda: rare)
 
 
 def lifted(size: Value) -> Value:
@@ -116,12 +114,12 @@ def ldexp(factor: Value, mantissa: Value, n: Value) -> Value:
         # A product that is sure to vanish must not pass through the subnormal numbers.
         is_lost = (n < by_type(n, -170, -1095)) & (abs(factor) < 512) & (abs(mantissa) < 1024)
         start = select(is_lost, copysign(0, factor), factor).fenced()
-        return _last_step(start * step * step * mantissa, last_step)
+        return scaled_down(start * step * step * mantissa, last_step)
 
     return evaluate(Cases(abs(n) > by_type(n, 287, 2140), in_steps, saturated))
 
 
-def _last_step(x: Value, power: Value) -> Value:
+def scaled_down(x: Value, power: Value) -> Value:
     """`x * power`. The bits of a subnormal product are read off the mantissa of a sum with 1."""
     sum_with_one = fma(abs(x), at_most(power, 1) * (1 / smallest_normal(x)), 1)
     is_subnormal = (sum_with_one < 2) & (power < 1)
