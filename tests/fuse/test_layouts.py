@@ -25,7 +25,7 @@ def runs_on_guard_pages(count, length, step, run_step, dtype, at_end):
 @pytest.mark.parametrize("dtype", ["u1", ">i2", "f4", "f8"])
 @each_target
 def test_short_runs_at_any_steps(dtype, target):
-    patterns = [(3, 1, 4), (3, -1, 3), (3, 0, 1), (4, 1, 1), (2, -1, 4)]
+    patterns = [(3, 1, 4), (3, -1, 3), (3, 0, 1), (4, 1, 1), (2, -1, 4), (3, 1, -3), (2, 0, -1)]
     others = [(5, 0, 1), (17, 0, 9), (3, 1, 85), (10, 1, -16), (64, 1, 65), (3, 2, 7)]
     function = lw.fuse(lambda x, y: x + y)
     with harness.only(None, target):

@@ -28,6 +28,7 @@ _SHORTEST_LINE = 8  # Below this, moving elements one at a time costs less than 
 _LONGEST_STEP = 4
 _PREFETCH_BYTES = 4096  # How far ahead an input is prefetched.
 _STAGED_FROM = 4 << 10  # Elements.
+_WIDEST_PIXEL = 16  # The bytes of a run that a copy moves by shuffles.
 _TRANSPOSED_PIECE = 128  # So many cache lines of a transposed input stay in the cache.
 
 
@@ -203,9 +204,13 @@ def _to_next_tile(tile: Layout) -> int:
 
 
 def gains_by_staging(step: Step, layouts: Sequence[Layout]) -> bool:
-    """Whether it moves a large array an element at a time, which a copy would move by vectors."""
+    """Whether it moves a large array an element or a pixel at a time, where a copy would not."""
+    period = step.launch.parameters.period
     for access, x in zip(step.launch.recipe.spec.spec.arrays, layouts, strict=True):
-        if access.kind == "scattered" and x.size >= _STAGED_FROM:
+        is_pixel = access.kind == "packed" and period.length * x.dtype.itemsize <= _WIDEST_PIXEL
+        is_forward = access.pattern and access.pattern.run_step > 0
+        is_slow = access.kind == "scattered" or (is_pixel and access.step and not is_forward)
+        if is_slow and x.size >= _STAGED_FROM:
             strides = (abs(s) for s, length in zip(x.strides, x.shape, strict=True) if length > 1)
             if min(strides) == x.dtype.itemsize:
                 return True
@@ -268,14 +273,13 @@ def _of_runs(scattered: Access, length: int, stride: int, run_stride: int) -> Ac
     """For an input whose runs do not follow on from each other."""
     if not run_stride:
         return scattered._replace(kind="periodic")
-    size = scattered.dtype.itemsize
-    step, run_step, is_whole = stride // size, run_stride // size, stride % size == 0
-    is_close = run_stride % size == 0 and 0 < run_step <= _LONGEST_STEP
-    if is_whole and is_close and abs(step) <= 1 and length <= _LONGEST_STEP:
-        return scattered._replace(kind="packed", pattern=Pattern(length, step, run_step))
-    return (
-        scattered._replace(kind="packed", step=step) if is_whole and step in (0, 1) else scattered
+    (step, rest), (run_step, run_rest) = (
+        divmod(each, scattered.dtype.itemsize) for each in (stride, run_stride)
     )
+    if not (rest or run_rest) and abs(step) <= 1 and max(length, abs(run_step)) <= _LONGEST_STEP:
+        return scattered._replace(kind="packed", pattern=Pattern(length, step, run_step))
+    is_copied = step in (0, 1) and not rest
+    return scattered._replace(kind="packed", step=step) if is_copied else scattered
 
 
 def _transposed(outer: Sequence[Axis], inner: Axis) -> Axis | None:
