@@ -123,7 +123,7 @@ def test_a_whole_plane_is_reduced_in_pieces(example):
     op, x, keywords = with_gaps(rng, shape, geometry)
     keywords = geometry if example % 2 else keywords
     keywords.pop("return_indices", None)
-    small_pieces = mock.patch.multiple(runs, _PIECE_BYTES=1024, _PIECE_PIXELS=29)
+    small_pieces = mock.patch.multiple(runs, _PIECE_BYTES=1024, _PIECE_PIXELS=29, _MOST_PIECES=8)
     with only("pool_pieces", pick(rng, TARGETS)), small_pieces:
         assert_right_in_regions(rng, op, guarded(x, True), keywords)
 
@@ -222,6 +222,13 @@ def test_scratch_does_not_grow_with_the_array(shape, size, padding_mode):
         program = program_for(prepare("std_pool", [x], window))
         most = program.scratch_bytes + max(step.launch.scratch_bytes for step in program.steps)
         assert most < 4 << 20
+
+
+@pytest.mark.parametrize("channels", [1, 3, 64])
+@pytest.mark.parametrize("length", [1 << 28, 1 << 36])
+def test_nor_do_the_partial_sums_of_one_plane(length, channels):
+    x = dense((length, channels), F32, range(2))
+    assert 0 < program_for(prepare("global_avg_pool", [x], {"axes": [0]})).scratch_bytes < 1 << 20
 
 
 def test_sums_and_averages_of_bool_count_the_true_cells():

@@ -18,7 +18,8 @@ RUNS_AT_ONCE = 32  # Runs whose partial results are kept in scratch, then reduce
 TOGETHER = 4
 _TASK_BYTES = 32 << 10
 _PIECE_BYTES = 256 << 10
-_PIECE_PIXELS = 1024  # With many channels. It is fixed, so that a region of them has the same bits.
+_PIECE_PIXELS = 1024  # With many channels, however many: so a region of them has the same bits.
+_MOST_PIECES = 1024  # Of a plane. Longer pieces then keep their states' scratch bounded.
 _FEWEST_SHARED_PLANES = 16  # Fewer would leave threads idle, unless they are cut into pieces.
 
 
@@ -77,15 +78,16 @@ def _piece_launch(problem: Problem, *, merges: bool) -> tuple[Launch, int]:
     assumes = problem.assume_no_nan and not problem.options.min_count
     problem = problem._replace(assume_no_nan=assumes)
     length, channels = problem.windows[0].length, problem.channels
+    shortest = ceil_div(length, _MOST_PIECES)
     if channels > FEW_CHANNELS:
-        problem = problem.narrowed_for_channels()
-        size, reduction = _PIECE_PIXELS, problem.reduction(length // _PIECE_PIXELS + _PIECE_PIXELS)
+        problem, size = problem.narrowed_for_channels(), max(_PIECE_PIXELS, shortest)
+        reduction = problem.reduction(length // size + size)
         lanes = problem.channel_lanes(reduction, in_pairs=False)
         pitch, strategy = round_up(channels, lanes), Pieces(0, merges)
     else:
         problem = _for_runs(problem)
         reduction = problem.reduction(run_depth(problem) + length * channels // _PIECE_BYTES * 8)
-        size = round_up(_PIECE_BYTES // (channels * reduction.source.itemsize), 64)
+        size = round_up(max(_PIECE_BYTES // (channels * reduction.source.itemsize), shortest), 64)
         lanes = reduction.lanes(problem.target)
         pitch, strategy = math.lcm(lanes, channels), Pieces(channels, merges)
     count, spec = problem.planes * ceil_div(length, size), PoolSpec(reduction, lanes, strategy)
