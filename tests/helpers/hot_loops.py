@@ -26,6 +26,7 @@ class Instruction(NamedTuple):
     name: str
     operands: str
     comment: str  # LLVM marks spills and reloads here.
+    block: str
 
     def __str__(self):
         return f"{self.name} {self.operands}"
@@ -52,7 +53,7 @@ def innermost_loops(assembly):
     loops = {number: [] for number, text in blocks.items() if "This Inner Loop Header" in text}
     for number, text in blocks.items():
         member = re.search(r"in Loop: Header=BB\d+_(\d+)", text)
-        loops.get(member[1] if member else number, []).extend(_instructions(text))
+        loops.get(member[1] if member else number, []).extend(_instructions(text, number))
     return list(loops.values())
 
 
@@ -75,9 +76,19 @@ def flaws(loop):
     return {flaw: instructions for flaw, instructions in found.items() if instructions}
 
 
-def _instructions(block):
-    for line in block.splitlines():
+def usual_path(loop):
+    """The instructions up to the first jump back. LLVM puts the unlikely branches after it."""
+    seen = set()
+    for count, instruction in enumerate(loop, 1):
+        seen.add(instruction.block)
+        if (label := re.search(r"\.LBB\d+_(\d+)", instruction.operands)) and label[1] in seen:
+            return loop[:count]
+    return loop
+
+
+def _instructions(text, block):
+    for line in text.splitlines():
         if re.match(r"\t[a-z]", line):
             code, comment, *_ = [*_COMMENT.split(line, maxsplit=1), ""]
             name, operands, *_ = [*code.split(maxsplit=1), ""]
-            yield Instruction(name, operands.strip(), comment.strip())
+            yield Instruction(name, operands.strip(), comment.strip(), block)

@@ -14,7 +14,7 @@ from benchmarks.libraries.lanewise import candidates
 from lanewise._core.target import TARGETS
 from lanewise._ops.unpool.cpu import small_windows_sizing as guesses
 from lanewise._runtime import compiler
-from tests.helpers.hot_loops import annotated_assembly, flaws, vector_loops
+from tests.helpers.hot_loops import annotated_assembly, flaws, usual_path, vector_loops
 from tests.helpers.target_calls import first_recipes, unloaded_plan
 
 pytestmark = pytest.mark.slow
@@ -72,12 +72,14 @@ def recipe_of(name, target):
     return recipe
 
 
-def assembly_of(name, target):
-    return annotated_assembly(recipe_of(name, target))
+def assembly_of(name, target, is_intel=False):
+    recipe = recipe_of(name, target)
+    tuned = recipe.target._replace(prefetches_stores=is_intel)
+    return annotated_assembly(recipe._replace(target=tuned))
 
 
-def hot_loops(name, target):
-    loops = vector_loops(assembly_of(name, target))
+def hot_loops(name, target, is_intel=False):
+    loops = vector_loops(assembly_of(name, target, is_intel))
     if plan_of(name).name in ("activation", "median_network", "mode_pairs"):
         # The other loop takes line ends and rare or missing lanes, and prefetches nothing.
         main = [loop for loop in loops if any(re.match("prfm|prefetch", i.name) for i in loop)]
@@ -86,18 +88,33 @@ def hot_loops(name, target):
     return loops
 
 
+def flaws_of(name, target, is_intel=False):
+    """An activation may spill on its unlikely branch, which takes zeros, NaN and infinities."""
+    found = {}
+    for loop in hot_loops(name, target, is_intel):
+        if plan_of(name).name == "activation":
+            loop = usual_path(loop) + [i for i in loop if "Spill" not in i.comment]
+        found |= flaws(loop)
+    return found
+
+
 @each_target
 def test_no_hot_loop_spills_calls_or_takes_lanes_one_by_one(target):
-    found = {name: [*filter(None, map(flaws, hot_loops(name, target)))] for name in CASES | MODES}
+    found = {name: flaws_of(name, target) for name in CASES | MODES}
+    for name in CASES if target == "avx512" else ():
+        if plan_of(name).name == "activation" and [*found[name]] == ["spill"]:
+            # AMD's tuning takes a few, by `Target.has_cheap_spills`. Intel's must then have none.
+            (loop,) = map(usual_path, hot_loops(name, target))
+            assert len(found[name]["spill"]) <= len(loop) / 16, name
+            found[name] = flaws_of(name, target, is_intel=True)
     for name in ("gelu", "erfc") if target == "avx512" else ():  # See `Definition.is_long_chain`.
-        assert [[*each] for each in found.pop(f"{name} 1048576 float32")] == [["spill"]]
+        assert [*found.pop(f"{name} 1048576 float32")] == ["spill"]
     assert {name: each for name, each in found.items() if each} == {}
 
 
 @pytest.mark.parametrize(
     "name",
     [
-        "relu 1048576 float32",
         "concat 4 of 4x64x56x56 on axis 1",
         "concat 3 of 524288x1 on axis 1",
         "split 3 of 524288x1 on axis 1",
@@ -106,10 +123,15 @@ def test_no_hot_loop_spills_calls_or_takes_lanes_one_by_one(target):
     ],
 )
 def test_plain_stores_are_prefetched_only_for_cpus_that_gain(name):
-    recipe = recipe_of(name, "avx512")
-    intel = recipe._replace(target=recipe.target._replace(prefetches_stores=True))
-    assert "prefetch" in annotated_assembly(intel)
-    assert "prefetch" not in annotated_assembly(recipe)
+    assert "prefetch" in assembly_of(name, "avx512", is_intel=True)
+    assert "prefetch" not in assembly_of(name, "avx512")
+
+
+@pytest.mark.parametrize(("is_intel", "arrays"), [(True, 2), (False, 1)])
+def test_an_activation_prefetches_its_input_and_for_intel_its_result(is_intel, arrays):
+    (loop,) = hot_loops("relu 1048576 float32", "avx512", is_intel)
+    stores = [i for i in loop if re.match(r"vmov\w+ %zmm\d+, .*\)$", str(i))]
+    assert sum(i.name.startswith("prefetch") for i in loop) == arrays * len(stores) > 0
 
 
 @pytest.mark.parametrize(
