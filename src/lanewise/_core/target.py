@@ -48,6 +48,11 @@ class Target(NamedTuple):
         return self.has_masks and self.prefetches_stores
 
     @property
+    def widens_loads(self) -> bool:
+        """Whether float32 is widened quicker from memory than from a register: AMD's AVX2."""
+        return self.name == "avx2" and not self.prefetches_stores
+
+    @property
     def stores_whole_lines(self) -> bool:
         """Whether one register fills a cache line."""
         return self.has_masks

@@ -48,15 +48,16 @@ class PoolOptions(NamedTuple):
         is_finite = self.nodata is not None and math.isfinite(self.nodata)
         return is_finite and self.min_count == 1 and not self.index_type
 
-    @property
-    def may_add_pairs(self) -> bool:
-        """Whether it is a global sum of float32, whose bound allows one addition in float32."""
+    def adds_pairs(self, target: Target) -> bool:
+        """Whether to add once before widening, which the bound of a global float32 sum allows."""
+        if target.widens_loads:
+            return False
         is_plain = self.kind in ("sum", "avg") and not (self.omit_nan or self.min_count)
         return is_plain and self.is_global and self.source == self.result == F32
 
     def should_assume_no_nan(self, target: Target) -> bool:
         """Whether to try ignoring NaN. Where the hardware keeps it, only indices and keys gain."""
-        if self.may_add_pairs:
+        if self.adds_pairs(target):
             return True
         may_have_nan = self.kind in ("max", "min") and self.source in (F32, F64)
         if not may_have_nan or (self.min_count and self.omit_nan):

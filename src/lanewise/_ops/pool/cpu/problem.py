@@ -89,7 +89,7 @@ class Problem(NamedTuple):
         cells = math.prod(w.size if bakes_count else min(w.size, w.length) for w in self.windows)
         load = Workload(cells, depth, self.uniform_count, bakes_count)
         spec = choose_reduction(self.options, load, assume_no_nan=self.assume_no_nan)
-        if not (self.options.may_add_pairs and spec.accumulator == F64):
+        if not (self.options.adds_pairs(self.target) and spec.accumulator == F64):
             return spec
         spec = spec._replace(pre_add=2, adds_pairs=True)
         return spec._replace(nans="assume_none") if self.assume_no_nan else spec
