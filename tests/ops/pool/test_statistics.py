@@ -231,6 +231,18 @@ def test_nor_do_the_partial_sums_of_one_plane(length, channels):
     assert 0 < program_for(prepare("global_avg_pool", [x], {"axes": [0]})).scratch_bytes < 1 << 20
 
 
+@pytest.mark.slow(but=1)
+@pytest.mark.parametrize("channels", [1, 8])
+@pytest.mark.parametrize(("size", "stride"), [(1000, 1000), (100, 1), (4, 4)])
+def test_a_deviation_that_overflows_is_never_a_wrong_number(size, stride, channels):
+    signs = np.tile([[1.0], [-1.0]], (1000, channels))
+    for scale in np.geomspace(1e149, 1e156, 57):
+        result = lw.std_pool(signs * scale, size, stride, axes=0)
+        is_finite = np.isfinite(result)
+        assert is_finite.all() or size * 2 * scale > 1e153
+        np.testing.assert_allclose(result[is_finite], scale, rtol=1e-9)
+
+
 def test_sums_and_averages_of_bool_count_the_true_cells():
     x = np.uint8([0, 2, 255, 1, 0, 0]).view(bool)
     total, mean = lw.sum_pool(x, 2), lw.avg_pool(x, 2)

@@ -29,7 +29,8 @@ class _Variance(Omitting):
 
     def finish(self, state: State, count: Value | None) -> State:
         result, cells, scatter = self.reduction.result, state[-1], self._scatter(state)
-        scatter = select(scatter < 0, 0, scatter)  # Only underflow can make it so.
+        # Underflow can make it negative, which must give 0. Overflow can too, which must give NaN.
+        scatter = select(scatter < 0, scatter - scatter, scatter)
         freedom = cells - convert(self.gaps.ddof, F64)
         divisor = select(freedom > 0, cells * freedom, math.nan)
         # A reciprocal is shared by windows of one count, and narrowing hides its error.
