@@ -422,6 +422,17 @@ def test_a_long_function_runs_and_a_longer_one_is_refused():
         lw.fuse(chain)(X, 10**9)
 
 
+def test_a_scalar_may_outgrow_int64_between_calls():
+    for divisor in (3, 2**63, 2**64 - 1):
+        assert_same_bits(operator.floordiv, np.uint64([7, 2**64 - 1]), np.uint64(divisor))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_variance_in_integers_is_refused(axis):
+    with pytest.raises(TypeError, match=r"var with dtype=int64 cannot be fused; pass a float"):
+        lw.fuse(lambda x: x.var(axis, dtype="i8"))(X)
+
+
 def local_contrast(raw, threshold):
     x = np.sqrt(raw.astype("float32") / 4095)
     return (x - lw.avg_pool(x, 15, 1, padding="same")) / (x * x).mean() > threshold

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from lanewise._core.dtypes import BOOL, F64, U8, DType
 from lanewise._core.layout import Layout, dense
 from lanewise._dispatch.operators import Call, prepare
-from lanewise._fuse.rules import Rules, element_type
+from lanewise._fuse.rules import Rules, element_type, refusal
 from lanewise._ops.elementwise.expression import working_type
 from lanewise._ops.pool import checks
 
@@ -41,6 +41,8 @@ def reduce(
     if dtype or name in ("any", "all"):
         x = g.cast(x, result)
     if name in ("var", "std"):
+        if not result.is_float:
+            raise refusal(f"{name} with dtype={result.name}", "pass a float dtype")
         wide = working_type(result)
         kept = g.apply(
             "divide",

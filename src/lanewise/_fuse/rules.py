@@ -99,7 +99,9 @@ class Rules(GraphBuilder):
                 if not is_whole or (type(value) is int and dtype.kind in ("float", "bool"))
                 else I64
             )
-            held = U64 if held == I64 and value > I64.highest else held
+            # Later calls share this format. They match in a Python int's size, but not a scalar's.
+            if held == I64 and (np.dtype(type(value)) == np.uint64 or value > I64.highest):
+                held = U64
             self.formats[position] = {F64: "d", I64: "q", U64: "Q"}[held]
             operand = self.add("number", dense((), held, ()), (), position)
         return operand if self.dtype(operand) == dtype else self.apply("cast", dtype, operand)
