@@ -44,7 +44,7 @@ def _concatenate(trace: Tracing, arrays: Any, axis: int = 0, **options: Any) -> 
 
 
 def _stack(trace: Tracing, arrays: Any, axis: int = 0, **options: Any) -> Traced:
-    """Of copies, so that the arrays do not count as having views."""
+    """Of aliases, so that the arrays do not count as having views."""
     pieces = [_expand_dims(trace, trace.array(each).alias(), axis) for each in arrays]
     return _concatenate(trace, pieces, axis, **options)
 

@@ -99,7 +99,7 @@ class Rules(GraphBuilder):
                 if not is_whole or (type(value) is int and dtype.kind in ("float", "bool"))
                 else I64
             )
-            # Later calls share this format. They match in a Python int's size, but not a scalar's.
+            # Any uint64 is held unsigned, since later calls with larger ones reuse this format.
             if held == I64 and (np.dtype(type(value)) == np.uint64 or value > I64.highest):
                 held = U64
             self.formats[position] = {F64: "d", I64: "q", U64: "Q"}[held]

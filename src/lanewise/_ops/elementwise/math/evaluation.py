@@ -83,6 +83,7 @@ class Evaluation:
         return self.values[position]
 
     def _without_rare(self, cases: Cases, dtype: DType) -> Value:
+        """Takes the ordinary and the common cases. `_found_rare` learns of any that are left."""
         if not _is_inline(cases):
             return cases.ordinary()
         b = cases.is_rare.builder
@@ -96,7 +97,8 @@ class Evaluation:
                 found.value, result.value = any_lane(form.is_rare, dtype.bits), form.ordinary()
             else:
                 result.value = form
-        self._found_rare += [found.value] * isinstance(form, Cases)
+        if isinstance(form, Cases):
+            self._found_rare.append(found.value)
         return result.value
 
     def _primitive(self, term: Term, *operands: Value) -> Value | int | str:

@@ -78,7 +78,7 @@ class Problem(NamedTuple):
         return self._replace(target=self.target._replace(vector_bits=bits))
 
     def narrowed_for_channels(self) -> Problem:
-        """Where wide loads of a short pixel would overlap, and straddle cache lines."""
+        """Uses 256-bit vectors if wider loads of a pixel would overlap and straddle cache lines."""
         itemsize = self.options.source.itemsize
         lines, rest = divmod(self.channels * itemsize, CACHE_LINE)
         is_ragged = rest and lines < 4 and itemsize >= 4

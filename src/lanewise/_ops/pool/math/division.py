@@ -47,9 +47,9 @@ def divide_limbs(high: Value, low: Value, divisor: Value, rounding: str, result:
     """Saturates `(high * 2^32 + low) / divisor`, for `low >= 0` and `|divisor| < 2^31`."""
     high, low = high + (low >> 32), low & LIMB
     # No CPU divides vectors of integers, and most totals are small enough for a float's quotient.
-    is_small = (high + _SMALL_LIMB).view(U64) < 2 * _SMALL_LIMB
+    is_large = (high + _SMALL_LIMB).view(U64) >= 2 * _SMALL_LIMB
     mean = Variable(convert(high, result))
-    small, large = high.builder.branch(~(~is_small).any(), usually=True)
+    small, large = high.builder.branch(~is_large.any(), usually=True)
     with small:
         quotient = small_int_to_float(high << 32 | low) / small_int_to_float(divisor)
         mean.value = saturate(small_float_to_int(round_to_whole(quotient, rounding)), result)

@@ -18,8 +18,8 @@ RUNS_AT_ONCE = 32  # Runs whose partial results are kept in scratch, then reduce
 TOGETHER = 4
 _TASK_BYTES = 32 << 10
 _PIECE_BYTES = 256 << 10
-_PIECE_PIXELS = 1024  # With many channels, however many: so a region of them has the same bits.
-_MOST_PIECES = 1024  # Of a plane. Longer pieces then keep their states' scratch bounded.
+_PIECE_PIXELS = 1024  # It ignores the number of channels, so a region of them has the same bits.
+_MOST_PIECES = 1024  # Of one plane, which bounds the scratch that their states take.
 _FEWEST_SHARED_PLANES = 16  # Fewer would leave threads idle, unless they are cut into pieces.
 
 
@@ -29,7 +29,7 @@ class Runs(NamedTuple):
 
 
 class Pieces(NamedTuple):
-    channels: int  # 0 where they are the lanes.
+    channels: int  # 0 for many, when each lane has a channel of its own.
     merges: bool
 
 

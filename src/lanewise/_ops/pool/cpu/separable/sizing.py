@@ -178,7 +178,7 @@ def _short(
     reduction = problem.reduction(depth=1)
     if not (axes and reduction.is_cheap and problem.may_bake_windows) or len(axes) > 3:
         return None
-    most = 8 if reduction.variance else 16  # A scan merges fewer states, and a variance's are dear.
+    most = 8 if reduction.variance else 16  # Merging variances is slow, and a scan merges fewer.
     if not all(w.is_sliding and w.dilation == 1 and w.size <= most and w.step <= 4 for w in axes):
         return None
     # Passes that read the input directly gain only from overlap, and cannot track indices.
